@@ -1,0 +1,17 @@
+"""The one exception that a user's mistake raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TrieRecError(ValueError):
+    """A mistake in the input or the settings. The message names the cause and the cure."""
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """Return a sentence that offers the known name nearest to `name`, or lists them if none is near."""
+    names = [str(each) for each in known]
+    lowered = {each.lower(): each for each in names}
+    if nearest := get_close_matches(str(name).lower(), lowered, n=1):
+        return f"Did you mean {lowered[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
