@@ -1,0 +1,55 @@
+"""How a user's files are read."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from trierec.config.section import Section
+
+TIME_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+TIME_FORMATS = (*TIME_UNITS, "day-first", "month-first", "excel", "order")
+
+
+class ReadingSettings(Section):
+    """Which columns, rows and items of the user's files count, and how to read what is ambiguous."""
+
+    user_column: str | None = None
+    """The log's column of user IDs. Unset, a usual name such as userId or CustomerID is recognised."""
+
+    item_column: str | None = None
+    """The column of item IDs. Unset, a usual name such as StockCode, asin or movieId is recognised."""
+
+    time_column: str | None = None
+    """The log's column of times. Unset, a usual name such as InvoiceDate or unixReviewTime is recognised."""
+
+    time_format: str | None = None
+    """How times are written: seconds, milliseconds, microseconds, nanoseconds, day-first, month-first, excel (days),
+    or a strptime format; order takes the order of the rows instead. Unset, it is inferred where that is safe."""
+
+    row_rules: dict[str, Any] = Field(default_factory=dict)
+    """Conditions that a row of the log must meet, such as {"Quantity": {"gt": 0}}."""
+
+    item_rules: dict[str, Any] = Field(default_factory=dict)
+    """Conditions on the catalogue that an item must meet, such as {"item_id": {"not_in": ["POST"]}}."""
+
+    item_columns: list[str] | None = None
+    """The log's columns that describe the item, used when there is no catalogue. Unset, usual names are recognised."""
+
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers in text files. Needed only where all of a column reads both ways, as 1,234 does."""
+
+    column_names: list[str] | None = None
+    """The names of the log's columns, in order, for a text file or sheet that has no header."""
+
+    sheet: str | None = None
+    """The sheet that holds the log, in a workbook with several."""
+
+    item_sheet: str | None = None
+    """The sheet that holds the catalogue, in a workbook with several."""
+
+    @field_validator("time_format")
+    @classmethod
+    def _is_known_format(cls, value: str | None) -> str | None:
+        if value is not None and value not in TIME_FORMATS and "%" not in value:
+            raise ValueError(f"use {', '.join(TIME_FORMATS)}, or a strptime format such as %d/%m/%Y")
+        return value

@@ -1,0 +1,161 @@
+"""Tables with one row an item: the catalogue, embeddings, semantic IDs, and lists of IDs."""
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from trierec.config.reading import ReadingSettings
+from trierec.data.cells import is_text, tidy, typed
+from trierec.data.columns import CATALOGUE_ITEM, EMBEDDING, SEMANTIC_ID, Role, key
+from trierec.data.ids import clean_ids
+from trierec.data.tables import (
+    JSON_SUFFIXES,
+    PARQUET_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    Source,
+    describe,
+    format_suffix,
+    open_text,
+    read_table,
+)
+from trierec.data.vectors import parse_embeddings, parse_semantic_ids
+from trierec.errors import TrieRecError
+
+logger = logging.getLogger(__name__)
+
+DEFAULTS = ReadingSettings()
+_ID_ONLY = Role("item_id", None, CATALOGUE_ITEM.tiers)
+_PARSERS = {EMBEDDING: parse_embeddings, SEMANTIC_ID: parse_semantic_ids}
+_NAME = re.compile(r".*(title|name|brand|description)")
+
+
+def read_catalogue(source: Source, settings: ReadingSettings = DEFAULTS) -> pd.DataFrame:
+    """Read a catalogue: a unique `item_id` first, then the other columns under their own names.
+
+    Wholly numeric columns of text files become numbers. The cells of `embedding` and `semantic_id` become rows of
+    numbers. Rows without an ID and exact repeats are dropped, and their number is logged.
+
+    Raises:
+        TrieRecError: There is no ID column or no item, or an item has two different rows.
+    """
+    where = describe(source, "the catalogue")
+    named = settings.item_column
+    table = read_table(source, expected=[named] if named else [], sheet=settings.item_sheet)
+    # The setting is for the log as well, and the catalogue may call its IDs something usual instead.
+    if named and key(named) not in map(key, table) and CATALOGUE_ITEM.candidates(table):
+        named = None
+    id_column = CATALOGUE_ITEM.find(list(table), named, where)
+    ids, table = _identified(table, id_column, where)
+    columns = {"item_id": ids}
+    for name in table.columns.drop(id_column):
+        role = next((role for role in _PARSERS if key(name) == key(role.name)), None)
+        if role is None:
+            columns["item_id (other)" if name == "item_id" else name] = typed_column(table, name, settings)
+        else:
+            given = table[name].notna()
+            rows = _PARSERS[role](table[name][given], ids[given], where) if given.any() else np.empty(0)
+            cells = pd.Series(rows.tolist(), index=ids.index[given], dtype=object).reindex(ids.index)
+            columns[role.name] = cells.where(given, None)
+    items = pd.DataFrame(columns)
+    repeated = items[ids.duplicated(keep=False)]
+    versions = repeated["item_id"][~repeated.map(repr).duplicated()]
+    _refuse_repeats(versions, where)
+    if len(repeated):
+        logger.warning("Dropped %d repeated rows of %s.", len(repeated) - len(versions), where)
+    return items.drop_duplicates("item_id", ignore_index=True)
+
+
+def typed_column(table: pd.DataFrame, name: str, settings: ReadingSettings) -> pd.Series:
+    """Return a column of `read_table`'s result with one type, as numbers if a text file spelled only numbers."""
+    column = tidy(table[name])
+    # A title such as 1984 or a brand such as 4711 is a name, even in a file of one row.
+    if "separator" not in table.attrs or not is_text(column) or _NAME.fullmatch(key(name)):
+        return column
+    return typed(column, settings.decimal, foreign=table.attrs["separator"] == ";")
+
+
+def read_embeddings(source: Source) -> tuple[pd.Series, np.ndarray]:
+    """Read a table of `item_id, embedding`, or one with a numbered column for each dimension.
+
+    Returns:
+        The IDs, and float32 vectors `[items, width]`.
+    """
+    return _read_rows(source, EMBEDDING, parse_embeddings, "the table of embeddings")
+
+
+def read_semantic_ids(source: Source) -> tuple[pd.Series, np.ndarray]:
+    """Read a table of `item_id, semantic_id`, one with a numbered column for each level, or LETTER's `.index.json`.
+
+    Returns:
+        The IDs, and int64 codes `[items, levels]`.
+    """
+    return _read_rows(source, SEMANTIC_ID, parse_semantic_ids, "the table of semantic IDs")
+
+
+def _read_rows(
+    source: Source, role: Role, parse: Callable[[pd.Series, pd.Series, str], np.ndarray], what: str
+) -> tuple[pd.Series, np.ndarray]:
+    where = describe(source, what)
+    table = read_table(source)
+    ids, table = _identified(table, _ID_ONLY.find(list(table), None, where), where)
+    numbered = {name: found for name in table if (found := re.fullmatch(r"(\D*)([0-9]+)", name))}
+    if not role.candidates(table) and len(numbered) > 1 and len({found[1] for found in numbered.values()}) == 1:
+        names = sorted(numbered, key=lambda name: int(numbered[name][2]))
+        cells = pd.Series(list(np.column_stack([typed_column(table, name, DEFAULTS) for name in names])))
+    else:
+        cells = table[role.find(list(table), None, where)]
+    rows = parse(cells, ids, where)
+    repeated = ids.duplicated(keep=False).to_numpy()
+    if not repeated.any():
+        return ids, rows
+    versions = pd.DataFrame({"id": ids[repeated], "row": [row.tobytes() for row in rows[repeated]]}).drop_duplicates()
+    _refuse_repeats(versions["id"], where)
+    first = ~ids.duplicated().to_numpy()
+    return ids[first].reset_index(drop=True), rows[first]
+
+
+def _identified(table: pd.DataFrame, id_column: str, where: str) -> tuple[pd.Series, pd.DataFrame]:
+    """Return the IDs and the rows that have one."""
+    ids = clean_ids(table[id_column], f"Column {id_column!r} of {where}").rename("item_id")
+    present = ids.notna()
+    if not present.any():
+        raise TrieRecError(f"There are no items in {where}. It needs a row with an ID for each.")
+    if present.all():
+        return ids, table
+    logger.warning("Dropped %d rows of %s that have no item ID.", (~present).sum(), where)
+    return clean_ids(ids[present].reset_index(drop=True)), table[present].reset_index(drop=True)
+
+
+def _refuse_repeats(ids: pd.Series, where: str) -> None:
+    if ids.duplicated().any():
+        raise TrieRecError(
+            f"Item {ids[ids.duplicated()].iloc[0]} has rows that differ in {where}. Keep one row for each item."
+        )
+
+
+def read_id_list(path: str | os.PathLike[str]) -> list:
+    """Read item IDs, in order: one on each line, or the item column of a table. An empty file is an empty list.
+
+    Raises:
+        TrieRecError: The file is unreadable, or is a table without an item column.
+    """
+    file = Path(path).expanduser()
+    if format_suffix(file) not in PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + JSON_SUFFIXES:
+        with open_text(file) as text:
+            lines = [line for line in text if line.strip(" \t\r\n,;")]
+        has_header = any(_ID_ONLY.candidates(re.split(r"[,;|\t]", line)) for line in lines[:20])
+        if not has_header:
+            cells = [re.sub(r'^"(.*)"$', r"\1", line.strip().rstrip(",;")) for line in lines]
+            if cells and all(re.search(r"[,;\t]", cell) for cell in cells):
+                raise TrieRecError(f"{file} has several cells a line. Give one ID a line, or a header with item_id.")
+            return clean_ids(pd.Series(cells, dtype="str"), str(file)).dropna().tolist()
+    table = read_table(file)
+    if format_suffix(file) in WORKBOOK_SUFFIXES and table.shape[1] == 1 and not _ID_ONLY.candidates(table):
+        table = read_table(file, column_names=["item_id"])
+    name = table.columns[0] if table.shape[1] == 1 else _ID_ONLY.find(list(table), None, str(file))
+    return clean_ids(table[name], f"Column {name!r} of {file}").dropna().tolist()

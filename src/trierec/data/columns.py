@@ -1,0 +1,137 @@
+"""The usual names of columns, recognised in any letter case and spacing."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from trierec.errors import TrieRecError, suggest
+
+
+def key(name: object) -> str:
+    """Reduce a column's name to what identifies it: `Customer ID`, `customer_id:token` and `CustomerId` agree."""
+    text = str(name).casefold()
+    return re.sub(r":(token|float)(_seq)?$|\(.*\)\s*$|[\W_]", "", text) or text
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a column is for.
+
+    Attributes:
+        name: The column's name once it is read.
+        setting: The setting that names the column, if there is one.
+        tiers: Its usual names, with spaces between them. A name in an earlier tier wins over one in a later tier.
+    """
+
+    name: str
+    setting: str | None
+    tiers: tuple[str, ...]
+
+    def candidates(self, columns: Iterable[str]) -> list[str]:
+        """Return the columns that have a usual name of the best tier present."""
+        keys = [(column, key(column)) for column in columns]
+        for tier in map(str.split, self.tiers):
+            if found := [column for column, each in keys if each in tier]:
+                return found
+        return []
+
+    def find(self, columns: Sequence[str], named: str | None, where: str) -> str:
+        """Return the column called `named`, or else the only one with a usual name.
+
+        Raises:
+            TrieRecError: There is no such column in the table called `where`, or there are several.
+        """
+        if named is not None:
+            return find_column(named, columns, where)
+        found = self.candidates(columns)
+        if len(found) == 1:
+            return found[0]
+        cure = f"Name it with --set data.{self.setting}=NAME" if self.setting else f"Call it {self.name}"
+        if found:
+            raise TrieRecError(f"Any of {_listed(found)} could be the {self.name} column of {where}. {cure}.")
+        if self.setting and any(re.fullmatch(r"[0-9][0-9 .:/T-]*", column) for column in columns):
+            cure += ". If the header is missing, add one, or for a log give --set data.column_names=[...]"
+        elif self.setting == "time_column":
+            cure += ", or use --set data.time_format=order if the rows are in time order"
+        raise TrieRecError(f"Found no {self.name} column in {where}, which has {_listed(columns)}.\n{cure}.")
+
+
+USER = Role(
+    "user_id",
+    "user_column",
+    (
+        "userid",
+        "customerid custid customerno customernumber reviewerid visitorid clientid memberid shopperid buyerid uid",
+        "user customer visitor client member username accountid",
+        "sessionid session",
+    ),
+)
+ITEM = Role(
+    "item_id",
+    "item_column",
+    (
+        "itemid",
+        "parentasin",
+        "productid stockcode asin movieid sku skuid articleid bookid trackid songid videoid businessid gameid iid "
+        "productcode itemcode productno itemno productnumber itemnumber isbn",
+        "item product article movie",
+    ),
+)
+CATALOGUE_ITEM = Role(ITEM.name, ITEM.setting, (*ITEM.tiers[:-1], "id", ITEM.tiers[-1]))
+TIME = Role(
+    "timestamp",
+    "time_column",
+    (
+        "timestamp",
+        "unixreviewtime unixtime timestampms datetime eventtime eventtimestamp ts",
+        "invoicedate orderdate ordertime purchasedate purchasetime transactiondate eventdate date time tdat",
+        "createdat created occurredat purchasedat orderedat reviewtime",
+    ),
+)
+EMBEDDING = Role("embedding", None, ("embedding", "embeddings vector emb itememb itemembedding"))
+SEMANTIC_ID = Role("semantic_id", None, ("semanticid", "semanticids sid codes"))
+
+_ID_KEYS = frozenset(" ".join(USER.tiers + CATALOGUE_ITEM.tiers).split())
+_DESCRIPTIVE = re.compile(
+    r"(item|product|movie|article|unit)?(title|name|description|brand|categor(y|ies)|subcategory|genres?|price)"
+    r"|categorycode|categoryname|brandname|manufacturer|colou?r|department|artist|author"
+)
+
+
+def is_id(column: str) -> bool:
+    """Tell whether a column has a usual name for user or item IDs."""
+    return key(column) in _ID_KEYS
+
+
+def descriptive(columns: Sequence[str]) -> list[str]:
+    """Return the columns of a log whose names say that they describe the item."""
+    # Beside the text of a review, a plain "title" is the review's.
+    reviews = any(key(column) in ("text", "review", "reviewtext") for column in columns)
+    return [each for each in columns if _DESCRIPTIVE.fullmatch(key(each)) and not (reviews and key(each) == "title")]
+
+
+def header_score(cells: Iterable[object], expected: Iterable[str] = ()) -> int:
+    """Count the roles and `expected` names that a row has columns for; the header of a table scores highest."""
+    names = [cell for cell in cells if isinstance(cell, str) and len(cell) < 100]
+    roles = sum(bool(role.candidates(names)) for role in (USER, CATALOGUE_ITEM, TIME, EMBEDDING, SEMANTIC_ID))
+    return roles + len(set(map(key, names)) & set(map(key, expected)))
+
+
+def find_column(name: str, columns: Sequence[str], where: str) -> str:
+    """Return the column called `name`, exactly or else in any letter case and spacing.
+
+    Raises:
+        TrieRecError: The table called `where` has no such column, or several.
+    """
+    if name in columns:
+        return name
+    found = [column for column in columns if key(column) == key(name[:200])]
+    if len(found) > 1:
+        raise TrieRecError(f"{name[:60]!r} could be any of {_listed(found)} in {where}. Spell the name exactly.")
+    if not found:
+        raise TrieRecError(f"There is no column {name[:60]!r} in {where}. {suggest(name[:60], columns)}")
+    return found[0]
+
+
+def _listed(columns: Sequence[str]) -> str:
+    return ", ".join(repr(column[:40]) for column in columns[:15]) + (", ..." if len(columns) > 15 else "")

@@ -1,0 +1,121 @@
+"""User and item IDs: text stays as typed, integers stay integers, and a whole float is the integer."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype
+
+from trierec.errors import TrieRecError
+
+_WHOLE_FLOAT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0")
+_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+_ROUNDED_BY_SPREADSHEET = r"[0-9][.,][0-9]+[eE]\+[0-9]+"
+_VECTORISE_FROM = 200
+
+
+def spell(id: object) -> str:
+    """Return the canonical text of an ID: `17850`, `17850.0` and `" 17850"` are all `"17850"`; `"007"` stays."""
+    if isinstance(id, str):
+        return id.strip()
+    if isinstance(id, float | np.floating | Decimal) and float(id).is_integer():
+        return str(int(id))
+    if isinstance(id, bytes):
+        return id.decode() if id.isascii() and id.decode().isprintable() else id.hex()
+    return str(id)
+
+
+def clean_ids(column: pd.Series, what: str = "IDs") -> pd.Series:
+    """Return a column of IDs as text or as int64 (nullable where some are missing). Blank text is missing.
+
+    Args:
+        column: IDs as they were read.
+        what: How a message refers to the column.
+
+    Raises:
+        TrieRecError: The IDs have already lost digits, or the cells are not single values.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        values = clean_ids(pd.Series(column.cat.categories), what).convert_dtypes(convert_string=False)
+        return clean_ids(pd.Series(values.array.take(column.cat.codes.to_numpy(), allow_fill=True), column.index), what)
+    kind = infer_dtype(column, skipna=True)
+    if kind in ("string", "empty"):
+        return _clean_text(column.astype("str"), what)
+    present = column.dropna()
+    if is_float_dtype(column):
+        exact_below = 2.0 ** (24 if column.dtype.itemsize == 4 else 53)
+        if (rounded := present.abs() > exact_below).any():
+            raise TrieRecError(
+                f"{what} holds {present[rounded].iloc[0]}: IDs this long lose digits as floating-point numbers. "
+                "Export the column as text or as integers."
+            )
+        whole = bool((present % 1 == 0).all())
+    else:
+        whole = kind == "integer" and (present.empty or (int(present.min()) >= -(2**63) and int(present.max()) < 2**63))
+    if whole:
+        return column.astype("int64" if len(present) == len(column) else "Int64")
+    if any(isinstance(cell, list | tuple | dict | np.ndarray) for cell in present):
+        raise TrieRecError(f"{what} holds lists or objects. Give one ID in each row.")
+    text = _clean_text(column.astype(object).map(spell, na_action="ignore").astype("str"), what)
+    if kind in ("floating", "decimal", "mixed-integer-float", "integer-na") and _are_integers(text):
+        return clean_ids(text.astype(object).map(int, na_action="ignore"), what)
+    return text
+
+
+def _clean_text(text: pd.Series, what: str) -> pd.Series:
+    text = text.str.strip()
+    if (blank := text == "").any():
+        text = text.mask(blank)
+    if (rounded := text.str.fullmatch(_ROUNDED_BY_SPREADSHEET)).any():
+        raise TrieRecError(
+            f"{what} holds {text[rounded].iloc[0]!r}, a long ID that a spreadsheet has rounded. "
+            "Export the file again with that column as text."
+        )
+    # Beside "1" or "1.1", "1.0" is an ID of its own; only a column that is all whole floats came from integers.
+    if (text.str.endswith(".0") | text.isna()).all() and text.dropna().str.fullmatch(_WHOLE_FLOAT.pattern).all():
+        return text.str.slice(stop=-2)
+    return text
+
+
+def _are_integers(text: pd.Series) -> bool:
+    return bool(text.dropna().str.fullmatch(_INTEGER).all())
+
+
+def same_type(leading: pd.Series, other: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Give two clean, complete columns of IDs one type: that of `leading`, or text if that would change an ID."""
+    if is_integer_dtype(leading) and (is_integer_dtype(other) or _are_integers(other)):
+        return leading.astype("int64"), other.astype("int64")
+    return leading.astype("str"), other.astype("str")
+
+
+class IdIndex:
+    """Finds the position of an ID, whether the query spells it as text or as a number.
+
+    Args:
+        ids: The known IDs. If one is repeated, its first position counts.
+    """
+
+    def __init__(self, ids: pd.Series) -> None:
+        self._size = len(ids)
+        self._positions = dict(zip(map(spell, reversed(ids.tolist())), range(len(ids) - 1, -1, -1), strict=True))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def find(self, ids: Iterable[object]) -> np.ndarray:
+        """Return the position of each ID as int64, or -1 for one that is unknown or missing."""
+        if isinstance(ids, pd.Series | pd.Index | np.ndarray) and len(ids) >= _VECTORISE_FROM:
+            codes, distinct = pd.factorize(ids)
+            return np.append(self.find(distinct.tolist()), -1)[codes]
+        return np.fromiter(map(self._position, ids), dtype=np.int64)
+
+    def _position(self, id: object) -> int:
+        if id is None or id is pd.NA or (isinstance(id, float) and id != id):
+            return -1
+        text = spell(id)
+        position = self._positions.get(text, -1)
+        if position < 0 and _WHOLE_FLOAT.fullmatch(text):
+            return self._positions.get(text[:-2], -1)
+        return position
