@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 DEFAULTS = ReadingSettings()
 _ID_ONLY = Role("item_id", None, CATALOGUE_ITEM.tiers)
 _PARSERS = {EMBEDDING: parse_embeddings, SEMANTIC_ID: parse_semantic_ids}
+_TOTALS = ("total", "totals", "grandtotal")
 _NAME = re.compile(r".*(title|name|brand|description)")
 
 
@@ -38,7 +39,7 @@ def read_catalogue(source: Source, settings: ReadingSettings = DEFAULTS) -> pd.D
     """Read a catalogue: a unique `item_id` first, then the other columns under their own names.
 
     Wholly numeric columns of text files become numbers. The cells of `embedding` and `semantic_id` become rows of
-    numbers. Rows without an ID and exact repeats are dropped, and their number is logged.
+    numbers. Rows without an ID, exact repeats and a closing row of totals are dropped, and their number is logged.
 
     Raises:
         TrieRecError: There is no ID column or no item, or an item has two different rows.
@@ -59,15 +60,19 @@ def read_catalogue(source: Source, settings: ReadingSettings = DEFAULTS) -> pd.D
         else:
             given = table[name].notna()
             rows = _PARSERS[role](table[name][given], ids[given], where) if given.any() else np.empty(0)
-            cells = pd.Series(rows.tolist(), index=ids.index[given], dtype=object).reindex(ids.index)
+            cells = pd.Series(list(rows), index=ids.index[given], dtype=object).reindex(ids.index)
             columns[role.name] = cells.where(given, None)
     items = pd.DataFrame(columns)
     repeated = items[ids.duplicated(keep=False)]
-    versions = repeated["item_id"][~repeated.map(repr).duplicated()]
+    versions = repeated["item_id"][~repeated.map(_contents).duplicated()]
     _refuse_repeats(versions, where)
     if len(repeated):
         logger.warning("Dropped %d repeated rows of %s.", len(repeated) - len(versions), where)
     return items.drop_duplicates("item_id", ignore_index=True)
+
+
+def _contents(cell: object) -> str:
+    return repr(cell.tolist() if isinstance(cell, np.ndarray) else cell)
 
 
 def typed_column(table: pd.DataFrame, name: str, settings: ReadingSettings) -> pd.Series:
@@ -76,7 +81,7 @@ def typed_column(table: pd.DataFrame, name: str, settings: ReadingSettings) -> p
     # A title such as 1984 or a brand such as 4711 is a name, even in a file of one row.
     if "separator" not in table.attrs or not is_text(column) or _NAME.fullmatch(key(name)):
         return column
-    return typed(column, settings.decimal, foreign=table.attrs["separator"] == ";")
+    return typed(column, settings.decimal, foreign=table.attrs["separator"] in (";", ""))
 
 
 def read_embeddings(source: Source) -> tuple[pd.Series, np.ndarray]:
@@ -122,6 +127,10 @@ def _read_rows(
 def _identified(table: pd.DataFrame, id_column: str, where: str) -> tuple[pd.Series, pd.DataFrame]:
     """Return the IDs and the rows that have one."""
     ids = clean_ids(table[id_column], f"Column {id_column!r} of {where}").rename("item_id")
+    if "separator" in table.attrs and len(ids) > 1 and key(ids.iloc[-1]) in _TOTALS:
+        logger.warning("Dropped the last row of %s, %r, as a row of totals.", where, ids.iloc[-1])
+        table = table.iloc[:-1]
+        ids = clean_ids(table[id_column]).rename("item_id")
     present = ids.notna()
     if not present.any():
         raise TrieRecError(f"There are no items in {where}. It needs a row with an ID for each.")

@@ -18,6 +18,7 @@ MISSING_WORDS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null
 """What exports write for a missing number or time, in lower case. As text or as an ID, each stays what it is."""
 
 _CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF"
+_WIDE_DIGITS = "\uff10-\uff19"
 _SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 
 
@@ -46,6 +47,8 @@ def parse_numbers(text: pd.Series, decimal: str | None = None, *, foreign: bool 
     """
     codes, distinct = pd.factorize(text)
     bare = pd.Series(distinct, dtype="str").str.replace("\u2212", "-").str.strip()
+    if bare.str.contains(f"[{_WIDE_DIGITS}]").any():
+        bare = bare.str.normalize("NFKC")
     bare = bare.str.replace(r"^\((.*)\)$|^([^-]*[0-9])-$", r"-\1\2", regex=True)
     bare = bare.str.replace(rf"^(-?)(?:{_CURRENCY}){_SPACES}?|{_SPACES}?(?:{_CURRENCY})$", r"\1", regex=True)
     if decimal is not None:
@@ -87,7 +90,8 @@ def typed(text: pd.Series, decimal: str | None = None, *, foreign: bool = False)
     present = text[~missing]
     if present.str.lower().isin(("true", "false")).all():
         return (text.str.lower() == "true").astype("boolean").mask(missing)
-    if not present.str.fullmatch(r"[^A-Za-z]*[0-9][^A-Za-z]*(?:[eE][+-]?[0-9]+)?|.*(?:USD|EUR|GBP|CHF).*").all():
+    could_be_number = rf"[^A-Za-z]*[0-9{_WIDE_DIGITS}][^A-Za-z]*(?:[eE][+-]?[0-9]+)?|.*(?:USD|EUR|GBP|CHF).*"
+    if not present.str.fullmatch(could_be_number).all():
         return text
     numbers = parse_numbers(text, decimal, foreign=foreign)
     if numbers[~missing].isna().any():

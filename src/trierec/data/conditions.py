@@ -183,6 +183,11 @@ class _Column:
     def _ordered(self, test: str, operand: Any) -> np.ndarray:
         if (moment := _time(operand)) is not None and self.times is not None:
             return self._rows(_ORDERS[test](self.times, moment))
+        if moment is not None and not self.has_numbers:
+            raise TrieRecError(
+                f"{test!r} compares dates, but {self.name!r} holds other text, or dates whose day and month could be "
+                "swapped. Write that column's dates as 2024-01-31."
+            )
         if (bound := _number(operand)) is None:
             raise self._refusal(test, operand, "a date such as 2024-01-31" if self.is_time else "a number")
         if not self.has_numbers:

@@ -68,7 +68,7 @@ def read_log(source: Source, settings: ReadingSettings = DEFAULTS, items: pd.Dat
         if len(absent) == len(used):
             raise TrieRecError(
                 f"No item of {rows.where} is in the catalogue: the log has IDs such as {used.head(2).tolist()}, the "
-                f"catalogue such as {ids.head(2).tolist()}.\nCheck that the files belong together, and data.item_column."
+                f"catalogue such as {ids.head(2).tolist()}.\nCheck that they are a pair, and data.item_column."
             )
         if len(absent):
             notes.append(

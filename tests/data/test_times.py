@@ -1,0 +1,68 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trierec.data.times import to_seconds
+from trierec.errors import TrieRecError
+
+NOON = datetime(2024, 1, 31, 12, tzinfo=UTC).timestamp()
+
+
+def seconds(*cells, time_format=None):
+    return to_seconds(pd.Series(cells, name="when"), time_format).tolist()
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        int(NOON),
+        int(NOON) * 1000,
+        int(NOON) * 10**9,
+        str(int(NOON)),
+        "2024-01-31T14:00:00+02:00",
+        "2024/01/31 12:00",
+        "31.01.2024 12:00",
+        "1/31/24 12:00 PM",
+        "31 Jan 2024 12:00",
+        "January 31, 2024 14:00 GMT+2",
+        202401311200,
+        pd.Timestamp("2024-01-31 13:00", tz="Europe/Paris"),
+    ],
+)
+def test_one_moment_in_many_spellings(cell):
+    assert seconds(cell) == [NOON]
+
+
+@pytest.mark.parametrize(
+    ("cell", "time_format"), [(45322.5, "excel"), ("12h 2024-31-01", "%Hh %Y-%d-%m"), (NOON * 1e3, "milliseconds")]
+)
+def test_a_given_format(cell, time_format):
+    assert seconds(cell, time_format=time_format) == [NOON]
+
+
+def test_day_and_month_are_never_guessed():
+    with pytest.raises(TrieRecError, match="day-first or month-first"):
+        seconds("01/02/2024", "03/02/2024")
+    with pytest.raises(TrieRecError, match="all dates one way"):
+        seconds("13/02/2024", "02/13/2024")
+    assert seconds("01/02/2024", time_format="day-first") == seconds("2024-02-01")
+    assert seconds("01/02/2024", time_format="month-first") == seconds("2024-01-02")
+
+
+def test_missing_times_are_nan_and_other_text_is_named_with_its_row():
+    assert np.isnan(seconds("2024-01-31", None, "NULL")).tolist() == [False, True, True]
+    with pytest.raises(TrieRecError, match="'today' in column 'when', data row 2"):
+        seconds("2024-01-31", "today")
+
+
+@given(
+    st.lists(st.datetimes(datetime(1975, 1, 1), datetime(2060, 1, 1)), max_size=4),
+    st.sampled_from(["%Y-%m-%d %H:%M:%S", "%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%d %b %Y %H:%M:%S"]),
+)
+def test_a_column_of_dates_reads_back(moments, pattern):
+    moments = [moment.replace(microsecond=0, tzinfo=UTC) for moment in [*moments, datetime(2024, 1, 31)]]
+    assert seconds(*(moment.strftime(pattern) for moment in moments)) == [moment.timestamp() for moment in moments]
