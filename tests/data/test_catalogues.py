@@ -116,3 +116,8 @@ def test_published_tables(real_data):
     items = read_catalogue(real_data / "raw/amazon-2014/meta_Musical_Instruments.head100.json")
     assert (len(items), items["price"].dtype) == (100, "float64")
     assert read_semantic_ids(real_data / "food/semantic_ids.parquet")[1].shape == (8713, 4)
+
+
+def test_parquet_indexed_by_consecutive_ids(tmp_path):
+    pd.DataFrame({"title": ["Mug", "Tea"]}, pd.RangeIndex(1, 3, name="item_id")).to_parquet(tmp_path / "items.parquet")
+    assert read_catalogue(tmp_path / "items.parquet").to_dict("list") == {"item_id": [1, 2], "title": ["Mug", "Tea"]}

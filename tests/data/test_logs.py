@@ -200,3 +200,15 @@ def test_online_retail_needs_only_settings(real_data):
 def test_published_formats(real_data, log, catalogue, events):
     read = read_log(real_data / "raw" / log, items=catalogue and read_catalogue(real_data / "raw" / catalogue))
     assert (len(read.events), read.dropped, read.notes) == (events, {}, [])
+
+
+@pytest.mark.parametrize("options", [{}, {"partition_cols": ["shop"]}])
+def test_parquet_with_a_named_index_or_in_parts(tmp_path, options):
+    pd.DataFrame(RECORDS).assign(shop="x").set_index("user_id").to_parquet(tmp_path / "log.parquet", **options)
+    assert read_log(tmp_path / "log.parquet").events.to_numpy().tolist() == EVENTS
+
+
+def test_parquet_without_rows(tmp_path):
+    pd.DataFrame(RECORDS).head(0).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(TrieRecError, match="no rows"):
+        read_log(tmp_path / "log.parquet")

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pandas as pd
 import pytest
 
+from trierec.data.amazon import read_products, read_reviews
 from trierec.data.core import k_core
 from trierec.data.public import load_public
 from trierec.errors import TrieRecError
@@ -174,3 +175,10 @@ def test_real_movielens(real_data, tmp_path):
     shutil.make_archive(tmp_path / "ml-latest-small", "zip", real_data / "raw", "ml-latest-small")
     events = load_public("ml-latest-small", tmp_path).interactions
     assert (len(events), events["item_id"].nunique()) == (90_274, 3650)
+
+
+def test_real_amazon_2014(real_data):
+    folder = real_data / "raw/amazon-2014"
+    assert read_reviews(folder / "reviews_Musical_Instruments_5.head100.json").count().tolist() == [100] * 3
+    items = read_products(folder / "meta_Musical_Instruments.head100.json", {"0006428320", "0014072149"})
+    assert items["price"].tolist() == [17.95, 18.77]

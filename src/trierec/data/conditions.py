@@ -205,7 +205,9 @@ class _Column:
 
 
 def _number(operand: Any, from_text: bool = False) -> float | None:
-    if isinstance(operand, bool) or not isinstance(operand, (int, float, np.number, *([str] if from_text else []))):
+    if isinstance(operand, bool) or not isinstance(operand, int | float | np.number | str):
+        return None
+    if isinstance(operand, str) and not from_text:
         return None
     try:
         return float(operand) if math.isfinite(float(operand)) else None

@@ -25,9 +25,6 @@ from trierec.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
 
-PAPER_NAMES = ("beauty", "toys", "food", "ml-1m")
-"""The data sets of the paper's tables."""
-
 _ALIASES = {
     "beauty": "amazon-2014-Beauty",
     "toys": "amazon-2014-Toys_and_Games",

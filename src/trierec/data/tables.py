@@ -135,12 +135,24 @@ def _read_text(path: Path, expected: Sequence[str], names: Sequence[str] | None)
 
 
 def _read_parquet(path: Path, pick: Pick | None) -> pd.DataFrame:
-    path.stat()
-    data = pq.ParquetDataset(path)
-    names = list(_with_plain_labels(_from_arrow(data.schema.empty_table())).columns)
-    names = names if pick is None else pick(names)
-    table = data.read([name for name in data.schema.names if name.strip() in names], use_pandas_metadata=True)
-    return _with_plain_labels(_from_arrow(table))[names]
+    if path.is_dir():
+        frame = _with_plain_labels(_from_arrow(pq.read_table(path)))
+        return frame if pick is None else frame[pick(list(frame.columns))]
+    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        schema = file.schema_arrow
+        # pandas keeps an index of evenly spaced integers in the file's metadata, not in a column.
+        ranges = [
+            str(each["name"]).strip()
+            for each in (schema.pandas_metadata or {}).get("index_columns", [])
+            if isinstance(each, dict) and each["name"]
+            if len(range(each["start"], each["stop"], each["step"])) == file.metadata.num_rows
+        ]
+        names = list(dict.fromkeys([*ranges, *_with_plain_labels(_from_arrow(schema.empty_table())).columns]))
+        names = names if pick is None else pick(names)
+        # Decoding a column of vectors takes several times its size, so it is done a few rows at a time.
+        batches = list(file.iter_batches(16_384, columns=[name for name in schema.names if name.strip() in names]))
+    table = pa.Table.from_batches(batches) if batches else schema.empty_table()
+    return _with_plain_labels(_from_arrow(table.replace_schema_metadata(schema.metadata)))[names]
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype, is_timedelta64_dtype
 from pandas.tseries.api import guess_datetime_format
 
@@ -40,6 +41,8 @@ def to_seconds(column: pd.Series, time_format: str | None = None) -> np.ndarray:
         if "%" not in (time_format or ""):
             return _from_numbers(column.to_numpy("float64", na_value=np.nan), time_format, str(column.name))
         column = column.convert_dtypes()
+    if is_text(column) and "%" not in (time_format or "") and (plain := _from_plain_iso(column)) is not None:
+        return plain
     codes, distinct = pd.factorize(column if is_text(column) else column.astype("str"))
     text = pd.Series(distinct, dtype="str", name=column.name).str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
     text = text[~(is_missing_word(text) | text.str.startswith("0000-00-00"))].str.strip()
@@ -53,8 +56,17 @@ def to_seconds(column: pd.Series, time_format: str | None = None) -> np.ndarray:
     return seconds.reindex(range(len(distinct) + 1)).to_numpy()[codes]
 
 
+def _from_plain_iso(text: pd.Series) -> np.ndarray | None:
+    """Read the commonest spelling, 2024-01-31 12:00:00, at Arrow's speed. Return None if any cell has another."""
+    try:
+        stamps = pa.array(text).cast(pa.timestamp("us"))
+    except pa.ArrowInvalid:
+        return None
+    return _since_1970(stamps.to_pandas())
+
+
 def _since_1970(times: pd.Series) -> np.ndarray:
-    stamps = pd.to_datetime(times, utc=True).dt.tz_localize(None).to_numpy().astype("datetime64[us]")
+    stamps = pd.to_datetime(times, utc=True, cache=False).dt.tz_localize(None).to_numpy().astype("datetime64[us]")
     return np.where(np.isnat(stamps), np.nan, stamps.view(np.int64) / 1e6)
 
 
