@@ -8,7 +8,7 @@ from trierec.config.section import Section
 class TextSettings(Section):
     """How an item's text becomes a vector."""
 
-    encoder: str = Field("sentence-transformers/all-MiniLM-L6-v2", min_length=1)
+    encoder: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
     """A sentence-transformers model: its name on the Hugging Face hub, or a folder."""
     columns: list[str] | None = None
     """The catalogue columns to read, in order. By default, every column of words, with the title first."""
@@ -19,33 +19,33 @@ class TokenizerSettings(Section):
 
     method: str = "kmeans"
     """`kmeans`, `rqvae`, `cost`, `letter`, `cofirec`, or a name given to `register_quantizer`."""
-    levels: int = Field(3, ge=1, le=16)
+    levels: int = Field(default=3, ge=1, le=16)
     """Learned codes per item; a collision code follows them. `cofirec` has one for each field and ignores this."""
-    codes: int = Field(256, ge=2, le=65536)
+    codes: int = Field(default=256, ge=2, le=65536)
     """Codes per learned level. A small catalogue gets fewer."""
-    sample: int = Field(100_000, ge=16)
+    sample: int = Field(default=100_000, ge=16)
     """The most items that codebooks are fitted on. The others are only encoded."""
     iterations: PositiveInt = 20
     """The most rounds of k-means, which also gives the autoencoders their first codebooks."""
     epochs: PositiveInt = 40
     """Autoencoders: passes over the sampled items."""
-    batch_size: int = Field(256, ge=2)
+    batch_size: int = Field(default=256, ge=2)
     """Autoencoders: items per step."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     """Autoencoders: Adam's peak rate."""
-    hidden: list[PositiveInt] = [512, 256, 128]
+    hidden: list[PositiveInt] = Field(default=[512, 256, 128])
     """Autoencoders: the widths of the encoder's hidden layers, which the decoder mirrors."""
     code_width: PositiveInt = 32
     """Autoencoders: the width of a code's vector. For `letter` it must be that of the behaviour vectors."""
-    commitment: float = Field(0.25, ge=0)
+    commitment: float = Field(default=0.25, ge=0)
     """Autoencoders: the weight of the loss that pulls the encoder's output towards its codes."""
-    contrastive_weight: float = Field(0.1, gt=0)
+    contrastive_weight: float = Field(default=0.1, gt=0)
     """`cost`: the weight of the contrastive loss that replaces reconstruction."""
-    contrastive_temperature: float = Field(0.1, gt=0)
+    contrastive_temperature: float = Field(default=0.1, gt=0)
     """`cost`: what the cosines in that loss are divided by."""
-    collaborative_weight: float = Field(0.02, ge=0)
+    collaborative_weight: float = Field(default=0.1, ge=0)
     """`letter`: the weight of the loss that aligns an item's codes with its behaviour vector."""
-    diversity_weight: float = Field(1e-4, ge=0)
+    diversity_weight: float = Field(default=1e-4, ge=0)
     """`letter`: the weight of the loss that draws a code towards its own group of codes and away from the rest."""
     diversity_groups: PositiveInt = 10
     """`letter`: how many groups of equal size each codebook is split into for that loss."""

@@ -157,7 +157,7 @@ class ItemTokenizer:
                 tokenizer._behaviour_map = arrays["behaviour_map"]
         except KeyError as error:
             raise TrieRecError(
-                f"The tokenizer's state lacks {error}. Pass the result of state(), with the settings it was fitted with."
+                f"The tokenizer's state lacks {error}. Pass the result of state() and the settings it had."
             ) from error
         tokenizer._learned = {name.removeprefix(_LEARNED): arrays[name] for name in arrays if name.startswith(_LEARNED)}
         return tokenizer

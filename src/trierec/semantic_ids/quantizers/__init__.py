@@ -3,12 +3,20 @@
 from trierec.errors import TrieRecError, suggest
 from trierec.semantic_ids.features import Features
 from trierec.semantic_ids.quantizers.base import Learned, Quantizer
+from trierec.semantic_ids.quantizers.cofirec import CoFiRec
+from trierec.semantic_ids.quantizers.cost import CoST
 from trierec.semantic_ids.quantizers.kmeans import ResidualKMeans
+from trierec.semantic_ids.quantizers.letter import Letter
+from trierec.semantic_ids.quantizers.rqvae import RQVAE
 
 __all__ = ["QUANTIZERS", "Features", "Learned", "Quantizer", "find_quantizer", "register_quantizer"]
 
 QUANTIZERS: dict[str, type[Quantizer]] = {
     "kmeans": ResidualKMeans,
+    "rqvae": RQVAE,
+    "cost": CoST,
+    "letter": Letter,
+    "cofirec": CoFiRec,
 }
 _BUILT_IN = frozenset(QUANTIZERS)
 

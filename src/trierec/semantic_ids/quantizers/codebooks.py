@@ -41,17 +41,26 @@ def residual_codes(points: np.ndarray, codebooks: Iterable[np.ndarray]) -> np.nd
 
 
 def kmeans(points: np.ndarray, size: int, iterations: int, random: np.random.Generator) -> np.ndarray:
-    """Return `size` centres."""
+    """Return `size` centres, from whichever of two starts fits better after one round.
+
+    One start is k-means++. Among high-dimensional residuals its seeds often attract no point but themselves, since
+    every point is nearer to the seed of least length. The other start gives the same seeds one length.
+    """
     from sklearn.cluster import KMeans, kmeans_plusplus
     from sklearn.exceptions import ConvergenceWarning
+    from sklearn.preprocessing import normalize
     from threadpoolctl import threadpool_limits
 
     # On all the points, k-means++ would take several times longer than the rounds that follow it.
     few = points[random.permutation(len(points))[: _SEEDING_POINTS_PER_CODE * size]].astype(np.float64)
-    start, _ = kmeans_plusplus(few, size, random_state=int(random.integers(2**31)))
+    seeds, _ = kmeans_plusplus(few, size, random_state=int(random.integers(2**31)))
+    mean = few.mean(axis=0)
+    starts = seeds, mean + normalize(seeds - mean) * few.std(axis=0).mean()
     # Threads add their sums in the order they finish, which would change the result from run to run.
     with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        centres = KMeans(size, init=start, n_init=1, max_iter=iterations).fit(points).cluster_centers_
+        trials = [KMeans(size, init=start, n_init=1, max_iter=1, random_state=0).fit(points) for start in starts]
+        best = min(trials, key=lambda trial: trial.inertia_).cluster_centers_
+        centres = KMeans(size, init=best, n_init=1, max_iter=iterations, random_state=0).fit(points).cluster_centers_
     return revive(points, centres)
 
 
