@@ -65,8 +65,11 @@ def refuse_collapse(prefixes: np.ndarray, sizes: Sequence[int], method: str) -> 
         "Look for a few vectors far larger than the rest, lower tokenizer.learning_rate if the method is trained, "
         "or try another tokenizer.method."
     )
-    used = [len(np.unique(column)) for column in prefixes.T]
-    for level, (count, size) in enumerate(zip(used, sizes, strict=True), 1):
+    levels = health(prefixes, sizes)
+    # Once every item has a prefix of its own, the later levels have nothing to tell apart.
+    needed = levels[levels["collisions"].shift(fill_value=1) > 0]
+    usage = needed[["level", "used", "codes"]].to_numpy().tolist()
+    for level, count, size in usage:
         if count == 1 and size > 2:
             raise TrieRecError(f"The {method} tokenizer collapsed: level {level} uses 1 of its {size} codes. {cure}")
     crowd = np.bincount(prefix_nodes(prefixes)[-1]).max()
@@ -74,6 +77,6 @@ def refuse_collapse(prefixes: np.ndarray, sizes: Sequence[int], method: str) -> 
         raise TrieRecError(
             f"The {method} tokenizer collapsed: {crowd} of {len(prefixes)} different items have the same codes. {cure}"
         )
-    for level, (count, size) in enumerate(zip(used, sizes, strict=True), 1):
+    for level, count, size in usage:
         if 2 * count < size:
             logger.warning("Level %d of the %s tokenizer uses only %d of its %d codes.", level, method, count, size)

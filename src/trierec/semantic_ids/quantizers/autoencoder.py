@@ -110,8 +110,8 @@ def train(network: Autoencoder, count: int, device: str, progress: Progress) -> 
     settings = network.settings
     network.to(device)
     layers = [weight for name, weight in network.named_parameters() if not name.startswith("codebooks.")]
-    codebooks = {"params": list(network.codebooks), "lr": settings.learning_rate * _CODEBOOK_RATE_FACTOR}
-    optimizer = torch.optim.Adam([{"params": layers}, codebooks], settings.learning_rate, fused=True)
+    optimizer = torch.optim.Adam(layers, settings.learning_rate, fused=True)
+    optimizer.add_param_group({"params": list(network.codebooks), "lr": settings.learning_rate * _CODEBOOK_RATE_FACTOR})
     batches = math.ceil(count / settings.batch_size)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings.epochs * batches)
     plain_epochs = int(settings.epochs * _PLAIN_SHARE)

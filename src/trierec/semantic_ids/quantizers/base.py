@@ -1,5 +1,6 @@
 """What a quantizer must do."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
@@ -33,9 +34,10 @@ class Quantizer(ABC):
         self.device = device
 
     def sizes(self, items: Features) -> list[int]:
-        """Return the size of each level's codebook: as set, but with eight or more different vectors to a code."""
+        """Return the size of each level's codebook: as set, or less if there are few different vectors."""
         distinct = count_distinct(items.vectors)
-        return [min(self.settings.codes, distinct, max(2, distinct // _ITEMS_PER_CODE))] * self.settings.levels
+        fitting = max(2, math.isqrt(distinct), distinct // _ITEMS_PER_CODE)
+        return [min(self.settings.codes, distinct, fitting)] * self.settings.levels
 
     @abstractmethod
     def fit(self, items: Features, sizes: list[int], progress: Progress) -> Learned:

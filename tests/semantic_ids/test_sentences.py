@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from trierec.config.tokenizer import TextSettings
+from trierec.errors import TrieRecError
+from trierec.semantic_ids import sentences
+from trierec.semantic_ids.text import embed_texts
+
+ENCODER = TextSettings().encoder
+TEXTS = ["shampoo for dry hair", "hair conditioner", "wooden chess board", "", "hair conditioner"]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRIEREC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+class LengthEncoder:
+    """Records what it is asked to encode."""
+
+    def __init__(self):
+        self.loads, self.texts = 0, []
+
+    def load(self, encoder, device):
+        self.loads += 1
+        return self
+
+    def encode(self, texts, **options):
+        self.texts += texts
+        return np.array([[len(text), 1.0] for text in texts])
+
+
+@pytest.fixture
+def recorder(monkeypatch):
+    encoder = LengthEncoder()
+    monkeypatch.setattr(sentences, "_load", encoder.load)
+    return encoder
+
+
+def test_the_real_encoder_puts_like_texts_together_in_silence(capfd):
+    vectors = embed_texts(TEXTS, ENCODER)
+    assert capfd.readouterr() == ("", "")
+    assert vectors.shape == (5, 384)
+    assert vectors.dtype == np.float32
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+    assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.3
+
+
+def test_each_text_is_encoded_once(recorder):
+    first = embed_texts(TEXTS, ENCODER)
+    np.testing.assert_array_equal(embed_texts(TEXTS[::-1], ENCODER), first[::-1])
+    assert recorder.loads == 1
+    assert embed_texts([*TEXTS, "kite"], ENCODER)[:, 0].tolist() == [*map(len, TEXTS), 4]
+    assert sorted(recorder.texts) == sorted({*TEXTS, "kite"})
+
+
+def test_an_interrupted_run_keeps_its_work(recorder):
+    def interrupt(task, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    texts = [f"item {number}" for number in range(300)]
+    with pytest.raises(KeyboardInterrupt):
+        embed_texts(texts, ENCODER, progress=interrupt)
+    assert len(embed_texts(texts, ENCODER)) == len(recorder.texts) == 300
+
+
+def test_another_model_or_a_changed_folder_is_not_served_from_the_cache(recorder, tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    embed_texts(["kite"], ENCODER)
+    for weights in ("first", "trained again"):
+        (folder / "weights").write_text(weights)
+        embed_texts(["kite"], str(folder))
+    assert recorder.texts == ["kite"] * 3
+
+
+def test_a_folder_without_a_model_is_refused_with_the_cure(tmp_path):
+    with pytest.raises(TrieRecError, match=r"(?s)Cannot load the text encoder.*--embeddings"):
+        embed_texts(["kite"], str(tmp_path))
+
+
+def test_a_damaged_cache_is_named(recorder, cache):
+    embed_texts(["kite"], ENCODER)
+    (file,) = cache.rglob("*.sqlite")
+    file.write_bytes(b"not a database" * 20)
+    with pytest.raises(TrieRecError, match=file.name):
+        embed_texts(["kite"], ENCODER)
