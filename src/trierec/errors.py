@@ -1,7 +1,10 @@
 """The one exception that a user's mistake raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class TrieRecError(ValueError):
@@ -15,3 +18,10 @@ def suggest(name: object, known: Iterable[object]) -> str:
     if nearest := get_close_matches(str(name).lower(), lowered, n=1):
         return f"Did you mean {lowered[nearest[0]]!r}?"
     return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
+
+
+def look_up(table: Mapping[str, T], name: str, kind: str) -> T:
+    """Return the entry of a table of named things, or refuse the name with the nearest known one."""
+    if name not in table:
+        raise TrieRecError(f"There is no {kind} {name!r}. {suggest(name, table)} Register your own before using it.")
+    return table[name]

@@ -1,0 +1,216 @@
+"""Every setting, declared once with its meaning."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from trierec.config.reading import ReadingSettings
+from trierec.config.section import Section
+from trierec.config.tokenizer import TextSettings, TokenizerSettings
+
+TrieSource = Literal["content", "behaviour", "auto"]
+
+
+class DataSettings(ReadingSettings):
+    """From a log to the sequences that are trained and tested on."""
+
+    k_core: PositiveInt = 1
+    """Drop users and items with fewer events than this, until none is left to drop."""
+
+    keep_last: PositiveInt | None = None
+    """Cut each user's sequence to its newest events before anything else."""
+
+    split: Literal["leave-one-out", "time"] = "leave-one-out"
+    """Hold out the end of each user's sequence, or the end of the whole log."""
+
+    time_share: float = Field(0.1, gt=0, lt=0.5)
+    """With a split by time, the share of events in the test period; validation gets as many again."""
+
+    baskets: bool | None = None
+    """Treat a user's events at one timestamp as a basket, predicted whole. Unset, it follows the log."""
+
+    shuffle_ties: bool = False
+    """Put events at one timestamp in a random order, in place of the order of the file."""
+
+    exclude_seen: bool | None = None
+    """Leave a user's past items out of recommendations. Unset, they are left out unless users repeat."""
+
+
+class ModelSettings(Section):
+    """The generator."""
+
+    width: PositiveInt = 96
+    """The width of token embeddings and hidden states."""
+
+    heads: PositiveInt = 4
+    """Attention heads in a layer."""
+
+    head_width: PositiveInt = 24
+    """The width of one head."""
+
+    feed_forward: PositiveInt = 256
+    """The inner width of a feed-forward layer."""
+
+    encoder_layers: PositiveInt = 2
+    """Layers that read the history."""
+
+    decoder_layers: PositiveInt = 2
+    """Layers that write the next semantic ID."""
+
+    dropout: float = Field(0.1, ge=0, le=0.9)
+    """Dropout on embeddings and on each layer's output."""
+
+    inner_dropout: float = Field(0.0, ge=0, le=0.9)
+    """Dropout on attention weights and inside feed-forward layers."""
+
+    history: int = Field(20, ge=1, le=1000)
+    """The newest items of a history that the generator reads."""
+
+    history_attention: Literal["causal", "bidirectional"] = "causal"
+    """bidirectional is a true T5, with one example per prefix. causal serves every target of a window in one pass."""
+
+    encodings: list[str] = Field(default_factory=lambda: ["tae", "tre"])
+    """Position encodings, by name."""
+
+    losses: list[str] = Field(default_factory=list)
+    """Losses beside that of generation, by name."""
+
+    tre_per_head: bool = True
+    """Give each head its own TRE table, in place of the one scalar of the paper's equation 8."""
+
+    tre_cross_attention: bool = True
+    """Bias cross-attention by a second TRE table."""
+
+    child_softmax: bool = True
+    """Normalise over a node's children only, in place of all codes of the level."""
+
+    popularity_prior: float = Field(1.0, ge=0)
+    """The weight of the log of a node's training events in its logit. Needs child_softmax."""
+
+    distillation: float = Field(0.0, ge=0, le=1)
+    """The share of the target at the first two levels that comes from a dense scorer."""
+
+
+class DenseSettings(Section):
+    """The dense scorers and the item-ID baselines."""
+
+    width: PositiveInt = 64
+    """The width of item vectors and hidden states."""
+
+    layers: PositiveInt = 2
+    """Layers of the network."""
+
+    heads: PositiveInt = 2
+    """Attention heads in a layer."""
+
+    dropout: float = Field(0.2, ge=0, le=0.9)
+    """Dropout inside the network."""
+
+    input_dropout: float = Field(0.5, ge=0, le=0.9)
+    """Dropout on the history's item vectors."""
+
+    history: int | None = Field(None, ge=1, le=1000)
+    """The newest items of a history that are read. Unset, it follows the lengths in the log."""
+
+    temperature: PositiveFloat = 0.07
+    """Cosines are divided by this."""
+
+    negatives: PositiveInt = 2048
+    """A catalogue larger than this is sampled in the training softmax. Evaluation never samples."""
+
+    lookahead: float = Field(0.0, ge=0, lt=1)
+    """The share of the training target that is spread over the items after the next."""
+
+    epochs: PositiveFloat | None = None
+    """Passes over the training events. Unset, training.epochs counts."""
+
+    learning_rate: PositiveFloat = 4e-3
+    """The peak learning rate."""
+
+    weight_decay: NonNegativeFloat = 0.1
+    """Weight decay on matrices."""
+
+    batch_targets: PositiveInt = 1280
+    """Targets in a step, at most; small logs get smaller steps."""
+
+
+class TrainingSettings(Section):
+    """The training loop. Rates and the batch size are the generator's; `dense` has its own."""
+
+    epochs: PositiveFloat | None = None
+    """Passes over the training events, for every part. Unset, it follows the size of the log."""
+
+    minutes: PositiveFloat | None = None
+    """A time budget for training all parts. It is turned into step counts, which are stored in training.steps."""
+
+    steps: dict[str, PositiveInt] = Field(default_factory=dict)
+    """Step counts by the name of the part. They override epochs and minutes."""
+
+    optimizer: Literal["adamw", "muon"] = "muon"
+    """muon orthogonalises the updates of the layers' matrices and leaves the rest to AdamW."""
+
+    learning_rate: PositiveFloat = 5e-3
+    """The peak learning rate."""
+
+    weight_decay: NonNegativeFloat = 0.2
+    """Weight decay on matrices."""
+
+    batch_targets: PositiveInt = 640
+    """Targets in a step, at most; small logs get smaller steps."""
+
+    warmup: float = Field(0.05, ge=0, le=1)
+    """The share of steps over which the rate rises; it then falls linearly to zero."""
+
+    clip: PositiveFloat = 1.0
+    """The largest gradient norm."""
+
+    validation_users: PositiveInt = 1500
+    """Users sampled to choose the epoch."""
+
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """auto is bfloat16 where the device has instructions for it."""
+
+
+class EnsembleSettings(Section):
+    """The parts of a model. With several, their scores are mixed by weights chosen on validation."""
+
+    tries: list[TrieSource] = Field(default_factory=lambda: list[TrieSource](["content", "behaviour"]))
+    """One generator for each. content is the given IDs, else the given vectors, else the text, else behaviour."""
+
+    dense: NonNegativeInt = 2
+    """The number of dense scorers."""
+
+    baselines: list[str] = Field(default_factory=list)
+    """Item-ID or counting models, by name."""
+
+    validation_users: PositiveInt = 6000
+    """Users sampled to choose the mix."""
+
+
+class SearchSettings(Section):
+    """Retrieval and its evaluation."""
+
+    beam: int = Field(10, ge=1, le=100_000)
+    """Prefixes that a generator keeps at each level; never fewer than the items asked for."""
+
+    candidates: int = Field(20, ge=1, le=100_000)
+    """Items that each other part of a fused model proposes; never fewer than the items asked for."""
+
+    scan_limit: PositiveInt = 100_000
+    """In a larger catalogue only generators propose, and the other parts score what they propose."""
+
+    test_users: PositiveInt = 50_000
+    """With more test users than this, a sample of them is evaluated."""
+
+
+class Settings(Section):
+    """All settings. A key is written `section.name`."""
+
+    data: DataSettings = DataSettings()
+    text: TextSettings = TextSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    model: ModelSettings = ModelSettings()
+    dense: DenseSettings = DenseSettings()
+    training: TrainingSettings = TrainingSettings()
+    ensemble: EnsembleSettings = EnsembleSettings()
+    search: SearchSettings = SearchSettings()

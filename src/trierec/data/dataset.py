@@ -1,0 +1,99 @@
+"""A log and its catalogue in internal numbers, which owe nothing to the spelling or order of IDs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trierec.config.settings import DataSettings
+from trierec.data.core import k_core
+from trierec.data.logs import Log
+from trierec.data.sequences import Sequences
+from trierec.data.splits import REPEATS_FROM, Split, make_split, repeat_rate, tie_rate
+from trierec.errors import TrieRecError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What a model is trained and tested on.
+
+    Attributes:
+        items: The catalogue; a row's position is its `item_num`.
+        users: User IDs; a position is a `user_num`.
+        split: Every user's events, and which are held out.
+        summary: Counts and rates to show, with every dropped row and its reason.
+    """
+
+    items: pd.DataFrame
+    users: pd.Series
+    split: Split
+    summary: dict[str, Any]
+
+
+def hashes(values: pd.Series | list[str]) -> np.ndarray:
+    """Return a uint64 hash of each value's text that is the same in every process."""
+    return pd.util.hash_array(pd.Series(values).astype("str").to_numpy(dtype=object), categorize=False)
+
+
+def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | None = None, seed: int = 0) -> Dataset:
+    """Number the items and users of a log, and split it.
+
+    Args:
+        log: The events and their catalogue.
+        settings: The k-core, the cut and the split.
+        content_keys: A hash of each catalogue row's content. Items are ordered by it, then by a hash of their ID.
+        seed: For shuffling ties.
+
+    Returns:
+        The data set. The index of its `items` gives each one's position in `log.items`.
+    """
+    events, dropped = k_core(log.events, settings.k_core), dict(log.dropped)
+    if events.empty:
+        raise TrieRecError(f"No event is left in the {settings.k_core}-core. Lower data.k_core.")
+    keys = hashes(log.items["item_id"])
+    items = log.items.iloc[np.lexsort((keys, keys if content_keys is None else content_keys))]
+    if settings.k_core > 1:
+        dropped[f"outside the {settings.k_core}-core"] = len(log.events) - len(events)
+        items = items[items["item_id"].isin(events["item_id"].unique())]
+    users = pd.Series(events["user_id"].unique(), name="user_id")
+    users = users.iloc[np.argsort(hashes(users), kind="stable")].reset_index(drop=True)
+    sequences = to_sequences(events, users, items["item_id"], seed if settings.shuffle_ties else None)
+    if settings.keep_last:
+        sequences = sequences.newest(settings.keep_last)
+        dropped[f"before a user's last {settings.keep_last}"] = len(events) - len(sequences.items)
+    split = make_split(sequences, settings)
+    repeats = repeat_rate(split.training)
+    summary = {
+        "rows": log.rows,
+        "dropped": {reason: count for reason, count in dropped.items() if count},
+        "notes": log.notes,
+        "users": len(users),
+        "items": len(items),
+        "events": len(sequences.items),
+        "median_length": float(np.median(sequences.lengths)),
+        "training_events": len(split.training.items),
+        "validation_users": len(split.validation),
+        "test_users": len(split.test),
+        "repeat_rate": repeats,
+        "users_repeat": repeats >= REPEATS_FROM,
+        "tie_rate": tie_rate(split.training),
+        "baskets": bool(split.baskets),
+        "fingerprint": split.fingerprint(hashes(items["item_id"]), hashes(users)),
+    }
+    return Dataset(items, users, split, summary)
+
+
+def to_sequences(events: pd.DataFrame, users: pd.Series, items: pd.Series, tie_seed: int | None = None) -> Sequences:
+    """Sort events by user and time. Ties keep the order of the rows, or are shuffled if a seed is given."""
+    user_nums, item_nums = _numbers(events["user_id"], users), _numbers(events["item_id"], items)
+    times = events["timestamp"].to_numpy(np.float64)
+    ties = [] if tie_seed is None else [np.random.default_rng(tie_seed).random(len(times))]
+    order = np.lexsort([*ties, times, user_nums])
+    offsets = np.append(0, np.cumsum(np.bincount(user_nums, minlength=len(users))))
+    return Sequences(offsets, item_nums[order], times[order], np.arange(len(users)))
+
+
+def _numbers(ids: pd.Series, known: pd.Series) -> np.ndarray:
+    codes, distinct = pd.factorize(ids)
+    return pd.Index(known).get_indexer(distinct)[codes].astype(np.int64)

@@ -1,0 +1,31 @@
+"""Ranking the whole catalogue for held-out queries."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from trierec.data.sequences import Sequences
+from trierec.evaluation.metrics import DEPTH
+from trierec.models.scorer import Filter
+from trierec.progress import Progress, silent
+from trierec.retrieval.fusion import Ensemble, chunks, seen_pairs
+
+
+def top_items(
+    ensemble: Ensemble, histories: Sequences, exclude_seen: Sequence[bool], progress: Progress = silent
+) -> dict[bool, dict[str, np.ndarray]]:
+    """Return the top items, `[users, DEPTH]`, by protocol and then by part. A short list ends in -1."""
+    found: dict[bool, dict[str, np.ndarray]] = {each: {} for each in exclude_seen}
+    done = 0
+    for rows in chunks(histories, ensemble, DEPTH):
+        batch = histories.take(rows)
+        filters = [Filter(blocked=seen_pairs(batch, ensemble.device) if each else None) for each in exclude_seen]
+        for protocol, rankings in zip(exclude_seen, ensemble.rank(batch, DEPTH, filters), strict=True):
+            for name, (items, scores) in rankings.items():
+                if name not in found[protocol]:
+                    found[protocol][name] = np.full((len(histories), DEPTH), -1)
+                found[protocol][name][rows, : items.shape[1]] = items.masked_fill(scores == -torch.inf, -1).cpu()
+        done += len(rows)
+        progress("Evaluating", done, len(histories))
+    return found

@@ -1,0 +1,107 @@
+"""Baselines that count and learn nothing."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from trierec.config.settings import DenseSettings
+from trierec.data.sequences import Sequences
+from trierec.models.scorer import Facts, FlatScorer
+
+
+class Popularity(FlatScorer):
+    """Scores an item by the log of its training events."""
+
+    def __init__(self, settings: DenseSettings, facts: Facts) -> None:
+        super().__init__(facts)
+
+    def encode(self, histories: Sequences) -> int:
+        return len(histories)
+
+    def score_all(self, state: int) -> Tensor:
+        return self.counts.log1p().expand(state, -1)
+
+
+class SparseScorer(FlatScorer):
+    """Scores the few items for which `encode` has evidence by its log, and the rest by popularity, below them."""
+
+    floor = 1.0
+    """Added to the evidence before the log is taken."""
+
+    def __init__(self, settings: DenseSettings, facts: Facts) -> None:
+        super().__init__(facts)
+
+    def score_all(self, state: sparse.csr_array) -> Tensor:
+        return self._scores(state.toarray(), self.counts)
+
+    def score(self, state: sparse.csr_array, items: Tensor) -> Tensor:
+        rows = np.repeat(np.arange(len(items)), items.shape[1])
+        return self._scores(state[rows, items.flatten().cpu().numpy()].reshape(items.shape), self.counts[items])
+
+    def _scores(self, evidence: np.ndarray, counts: Tensor) -> Tensor:
+        evidence_ = torch.as_tensor(evidence, dtype=torch.float32, device=self.device)
+        return (evidence_ / self.floor + 1e-3 * counts.log1p()).log1p_()
+
+    def _by_history(self, histories: Sequences, weights: np.ndarray) -> sparse.csr_array:
+        shape = (len(histories), len(self.counts))
+        return sparse.csr_array((weights.astype(np.float32), (histories.rows, histories.items)), shape=shape)
+
+
+class Repeat(SparseScorer):
+    """Scores an item by how often the user has met it; popularity breaks ties."""
+
+    def encode(self, histories: Sequences) -> sparse.csr_array:
+        return self._by_history(histories, np.ones(len(histories.items)))
+
+
+class Cooccurrence(SparseScorer):
+    """Scores an item by how often, and how closely, it has stood next to the history's newest items."""
+
+    history = 20
+    floor = 0.01
+    reach = 10
+    """Pairs up to this many events apart are counted."""
+    gap_decay, backward, age_decay = 0.8, 0.5, 0.7
+    """A pair's weight falls by the first with each event between, and by the second if the order is reversed.
+    A history item's weight falls by the third with each later event."""
+    neighbours = 200
+    """The strongest pairs kept for each item."""
+
+    def __init__(self, settings: DenseSettings, facts: Facts) -> None:
+        super().__init__(settings, facts)
+        self.pairs = sparse.csr_array((len(facts.counts),) * 2, dtype=np.float32)
+
+    def count(self, training: Sequences) -> None:
+        size, items = len(self.counts), training.items.astype(np.int32)
+        pairs = sparse.csr_array((size, size), dtype=np.float32)
+        # On a large log, near pairs alone are evidence enough, and memory stays bounded.
+        for gap in range(1, int(np.clip(2e7 // len(items), 1, self.reach)) + 1):
+            first = np.flatnonzero(training.ages >= gap)
+            weights = np.full(len(first), self.gap_decay ** (gap - 1), dtype=np.float32)
+            pairs += sparse.csr_array((weights, (items[first], items[first + gap])), shape=pairs.shape)
+        pairs = (pairs + self.backward * pairs.T).tocsr()
+        rows, counts = (
+            np.repeat(np.arange(size, dtype=np.int32), np.diff(pairs.indptr)),
+            self.counts.cpu().numpy() + 1.0,
+        )
+        pairs.data /= (counts[rows] ** 0.5 * counts[pairs.indices] ** 0.25).astype(np.float32)
+        order = np.lexsort((-pairs.data, rows))
+        pairs.data[order[np.arange(len(rows)) - pairs.indptr[rows] >= self.neighbours]] = 0
+        pairs.eliminate_zeros()
+        self.pairs = pairs
+
+    def encode(self, histories: Sequences) -> sparse.csr_array:
+        histories = histories.newest(self.history)
+        return self._by_history(histories, self.age_decay**histories.ages) @ self.pairs
+
+    def get_extra_state(self) -> Any:
+        """Return the pairs as one tensor of rows, columns and the bits of their weights."""
+        pairs = self.pairs.tocoo()
+        return torch.from_numpy(np.stack([pairs.row, pairs.col, pairs.data.view(np.int32)]).astype(np.int32))
+
+    def set_extra_state(self, state: Any) -> None:
+        rows, columns, bits = state.cpu().numpy()
+        self.pairs = sparse.csr_array((bits.view(np.float32), (rows, columns)), shape=(len(self.counts),) * 2)

@@ -1,0 +1,73 @@
+"""Histories as tensors, which is what every network reads."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trierec.data.sequences import Sequences
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of slots. A row holds one or more windows, each a run of one user's events; padding is on the left.
+
+    Attributes:
+        items: The `item_num` in each slot, 0 in padding, `[rows, slots]` like all the others.
+        windows: A number that the slots of one window share; -1 in padding.
+        positions: The slot's place in its window, from 0.
+        times: Seconds since the window's first event.
+        users: The `user_num`, or -1.
+        targets: The item to predict from this slot and those before it in its window, or -1.
+    """
+
+    items: Tensor
+    windows: Tensor
+    positions: Tensor
+    times: Tensor
+    users: Tensor
+    targets: Tensor
+
+    @classmethod
+    def gather(
+        cls, sequences: Sequences, events: np.ndarray, positions: np.ndarray, targets: np.ndarray | None = None
+    ) -> "Batch":
+        """Fill slots with the events numbered `events`, where -1 is padding."""
+        real = events >= 0
+        first = np.where(real, events - positions, -1)
+        arrays = (
+            np.where(real, sequences.items[events], 0),
+            np.where(real, np.cumsum(positions == 0, axis=1), -1),
+            positions,
+            np.where(real, sequences.times[events] - sequences.times[first], 0).astype(np.float32),
+            np.where(real, sequences.users[sequences.rows[events]], -1),
+            np.full_like(events, -1) if targets is None else targets,
+        )
+        return cls(*map(torch.from_numpy, arrays))
+
+    @classmethod
+    def ending_at(cls, sequences: Sequences, ends: np.ndarray, lengths: np.ndarray) -> "Batch":
+        """Put one window in each row: the `lengths` events before event number `ends`."""
+        back = np.arange(-lengths.max(), 0)
+        positions = lengths[:, None] + back
+        return cls.gather(sequences, np.where(positions >= 0, ends[:, None] + back, -1), np.maximum(positions, 0))
+
+    @classmethod
+    def of(cls, histories: Sequences, slots: int) -> "Batch":
+        """Put the newest `slots` events of each history, none of them empty, in a row of its own."""
+        return cls.ending_at(histories, histories.offsets[1:], np.minimum(histories.lengths, slots))
+
+    def to(self, device: torch.device | str) -> "Batch":
+        """Return the batch on a device."""
+        return replace(self, **{field.name: getattr(self, field.name).to(device) for field in fields(self)})
+
+    def distances(self) -> Tensor:
+        """Return how many slots each key lies before each query, `[queries, keys]`."""
+        slots = torch.arange(self.items.shape[1], device=self.items.device)
+        return slots[:, None] - slots
+
+    def visible(self, causal: bool = True) -> Tensor:
+        """Return which slots each slot may attend to, `[rows, queries, keys]`: its own window, up to itself."""
+        together = self.windows[:, :, None] == self.windows[:, None, :]
+        return together & (self.distances() >= 0) if causal else together

@@ -1,0 +1,90 @@
+"""Scorers that compare one vector for the history with one vector per item."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trierec.config.settings import DenseSettings
+from trierec.data.sequences import Sequences
+from trierec.models.batch import Batch
+from trierec.models.scorer import Facts, FlatScorer
+
+MOST_ID_EMBEDDINGS = 200_000
+"""Where items have content, only this many, the most met, get an embedding of their own. It bounds a step's cost."""
+
+
+class VectorScorer(FlatScorer):
+    """The base of the dense scorer and the item-ID baselines. A subclass supplies `states`.
+
+    Attributes:
+        rows: Each item's row in `embedding`. Items that were never met in training share row 0.
+        table: Every item's output vector, kept while the scorer is in evaluation mode.
+    """
+
+    rows: Tensor
+    table: Tensor
+
+    def __init__(self, settings: DenseSettings, facts: Facts) -> None:
+        super().__init__(facts)
+        self.settings, self.history = settings, settings.history or 20
+        met = np.argsort(-facts.counts, kind="stable")[: np.count_nonzero(facts.counts)]
+        met = met if facts.content is None else met[:MOST_ID_EMBEDDINGS]
+        rows = np.zeros(len(facts.counts), dtype=np.int64)
+        rows[met] = np.arange(1, len(met) + 1)
+        self.register_buffer("rows", torch.from_numpy(rows))
+        self.register_buffer("table", torch.empty(0), persistent=False)
+        self.embedding = nn.Embedding(len(met) + 1, settings.width)
+        nn.init.normal_(self.embedding.weight, std=0.02)
+
+    def states(self, batch: Batch) -> Tensor:
+        """Return the vector that predicts after each slot, `[rows, slots, width]`.
+
+        A scorer that is not `packed` need only return that of the last slot, `[rows, 1, width]`.
+        """
+        raise NotImplementedError
+
+    def item_vectors(self, items: Tensor) -> Tensor:
+        """Return the vectors whose dot product with a state is the items' logit."""
+        return self.embedding(self.rows[items])
+
+    def forward(self, batch: Batch) -> Tensor:
+        states = self.states(batch)
+        targets = batch.targets[:, -states.shape[1] :]
+        return self.softmax_loss(states[targets >= 0], targets[targets >= 0])
+
+    def softmax_loss(self, states: Tensor, targets: Tensor) -> Tensor:
+        """Return the cross-entropy over the catalogue, or over a sample that is weighted to stand for it."""
+        items, chances = self.sample_items(self.settings.negatives)
+        if len(items) == len(self.counts):
+            return nn.functional.cross_entropy((states @ self.item_vectors(items).T).float(), targets)
+        items, places = torch.cat([targets, items]).unique(return_inverse=True)
+        # An item is also among the columns whenever it is another row's target.
+        missed = (1 - chances[items]) * torch.exp(-len(targets) * self.counts[items] / self.counts.sum())
+        logits = torch.addmm(-torch.log1p(-missed), states, self.item_vectors(items).T).float()
+        places = places[: len(targets), None]
+        logits = logits.scatter_add_(1, places, torch.log1p(-missed)[places])
+        return nn.functional.cross_entropy(logits, places[:, 0])
+
+    def sample_items(self, count: int) -> tuple[Tensor, Tensor]:
+        """Draw about `count` distinct items, the popular ones more often. Also return every item's chance."""
+        if len(self.counts) <= count:
+            return torch.arange(len(self.counts), device=self.device), torch.ones(len(self.counts), device=self.device)
+        weights = (self.counts + 1).sqrt()
+        chances = (weights * (count / weights.sum())).clamp_(max=1)
+        return (torch.rand_like(chances) < chances).nonzero()[:, 0], chances
+
+    def train(self, mode: bool = True) -> "VectorScorer":
+        super().train(mode)
+        with torch.no_grad():
+            items = torch.arange(0 if mode else len(self.counts), device=self.device)
+            self.table = torch.cat([self.item_vectors(chunk) for chunk in items.split(65_536)])
+        return self
+
+    def encode(self, histories: Sequences) -> Tensor:
+        return self.states(Batch.of(histories, self.history).to(self.device))[:, -1].float()
+
+    def score_all(self, state: Tensor) -> Tensor:
+        return state @ self.table.T
+
+    def score(self, state: Tensor, items: Tensor) -> Tensor:
+        return (self.table[items] @ state[:, :, None])[:, :, 0]

@@ -1,0 +1,44 @@
+"""Small pieces that all networks use."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Dropout(nn.Module):
+    """Dropout whose rate is rounded to 1/256, so that one random 64-bit word serves eight elements.
+
+    PyTorch's own CPU dropout draws a number per element, which nearly halves the speed of training.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.threshold = round(rate * 256)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.threshold:
+            return x
+        if x.device.type != "cpu":
+            return nn.functional.dropout(x, self.threshold / 256)
+        words = torch.empty((x.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
+        kept = words.view(torch.uint8)[: x.numel()].view(x.shape).ge_(self.threshold)
+        return x * kept.to(x.dtype).mul_(256 / (256 - self.threshold))
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, dropout: Dropout) -> Tensor:
+    """Attend with a learned bias and no scaling of scores.
+
+    Args:
+        queries: `[batch, heads, queries, head width]`.
+        keys: `[batch, heads, keys, head width]`, like `values`.
+        bias: Broadcasts to `[batch, heads, queries, keys]`; minus infinity hides a key.
+
+    Returns:
+        `[batch, queries, heads * head width]`.
+    """
+    weights = (queries @ keys.transpose(-1, -2)).add_(bias).softmax(-1)
+    return (dropout(weights) @ values).transpose(1, 2).flatten(2)
+
+
+def recency_slopes(heads: int, distances: int) -> Tensor:
+    """Return a first attention bias, `[distances, heads]`, that falls by 0.02 to 1 an item, depending on the head."""
+    return -torch.arange(distances)[:, None] * torch.logspace(-1.7, 0, heads)

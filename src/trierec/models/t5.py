@@ -1,0 +1,154 @@
+"""The layers and relative position biases of T5, arranged for sequences of whole items."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from trierec.config.settings import ModelSettings
+from trierec.models.layers import Dropout, attend, recency_slopes
+
+KeysValues = tuple[Tensor, Tensor]
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=inputs**-0.5)
+    return layer
+
+
+def norm(settings: ModelSettings) -> nn.Module:
+    """Return T5's RMSNorm, or for the item-causal form a LayerNorm, which has a fused kernel on a CPU."""
+    if settings.history_attention == "causal":
+        return nn.LayerNorm(settings.width, eps=1e-6, bias=False)
+    return nn.RMSNorm(settings.width, eps=1e-6)
+
+
+class Attention(nn.Module):
+    """The weights of one attention. T5 folds the scaling of scores into its first queries; the causal form scales."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        inner = settings.heads * settings.head_width
+        self.shape = (settings.heads, settings.head_width)
+        self.norm = norm(settings)
+        self.query, self.key, self.value = (_linear(settings.width, inner) for _ in range(3))
+        self.output = _linear(inner, settings.width)
+        self.inner_dropout, self.dropout = Dropout(settings.inner_dropout), Dropout(settings.dropout)
+        self.scale = settings.head_width**-0.5
+        if settings.history_attention == "bidirectional":
+            self.query.weight.data *= self.scale
+            self.scale = 1.0
+
+    def queries(self, x: Tensor) -> Tensor:
+        """Return `[..., heads, head width]`."""
+        return (self.query(x) * self.scale).unflatten(-1, self.shape)
+
+    def keys_values(self, x: Tensor) -> KeysValues:
+        """Return two of `[..., heads, head width]`."""
+        return self.key(x).unflatten(-1, self.shape), self.value(x).unflatten(-1, self.shape)
+
+
+class FeedForward(nn.Module):
+    """A pre-norm ReLU layer with its residual."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.norm = norm(settings)
+        self.up = _linear(settings.width, settings.feed_forward)
+        self.down = _linear(settings.feed_forward, settings.width)
+        self.inner_dropout, self.dropout = Dropout(settings.inner_dropout), Dropout(settings.dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.dropout(self.down(self.inner_dropout(self.up(self.norm(x)).relu())))
+
+
+class EncoderLayer(nn.Module):
+    """Self-attention over the history's tokens, `[batch, tokens, width]`, then a feed-forward layer."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.attention, self.feed_forward = Attention(settings), FeedForward(settings)
+
+    def forward(self, x: Tensor, bias: Tensor, rotate: Callable[[Tensor], Tensor]) -> Tensor:
+        attention = self.attention
+        normed = attention.norm(x)
+        keys, values = attention.keys_values(normed)
+        queries, keys = rotate(attention.queries(normed)), rotate(keys)
+        read = attend(*(each.transpose(1, 2) for each in (queries, keys, values)), bias, attention.inner_dropout)
+        return self.feed_forward(x + attention.dropout(attention.output(read)))
+
+
+class DecoderLayer(nn.Module):
+    """Self-attention within each semantic ID, cross-attention to the history, then a feed-forward layer."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.attention, self.cross_attention = Attention(settings), Attention(settings)
+        self.feed_forward = FeedForward(settings)
+
+    def remember(self, states: Tensor) -> KeysValues:
+        """Return the history's keys and values, which all targets and beams of a row share."""
+        keys, values = self.cross_attention.keys_values(states)
+        return keys.transpose(1, 2).contiguous(), values.transpose(1, 2).contiguous()
+
+    def forward(
+        self, x: Tensor, bias: Tensor, memory: KeysValues, cross_bias: Tensor, past: KeysValues | None
+    ) -> tuple[Tensor, KeysValues]:
+        """Advance `[batch, targets, steps, width]`, given the keys and values of the steps before."""
+        attention = self.attention
+        normed = attention.norm(x)
+        keys, values = attention.keys_values(normed)
+        if past is not None:
+            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+        # An ID has so few tokens that products by element beat a batch of tiny matrix products.
+        scores = (attention.queries(normed)[:, :, :, None] * keys[:, :, None]).sum(-1) + bias
+        read = (attention.inner_dropout(scores.softmax(3))[..., None].to(values.dtype) * values[:, :, None]).sum(3)
+        x = x + attention.dropout(attention.output(read.flatten(3)))
+
+        attention = self.cross_attention
+        queries = attention.queries(attention.norm(x)).flatten(1, 2).transpose(1, 2)
+        read = attend(queries, *memory, cross_bias, attention.inner_dropout)
+        return self.feed_forward(x + attention.dropout(attention.output(read)).view_as(x)), (keys, values)
+
+
+def bucket(offsets: Tensor, bidirectional: bool, buckets: int = 32, farthest: int = 128) -> Tensor:
+    """Return T5's bucket for each key position less query position: exact when near, logarithmic when far."""
+    ahead = torch.zeros_like(offsets)
+    if bidirectional:
+        buckets //= 2
+        ahead = (offsets > 0) * buckets
+    gaps = offsets.abs() if bidirectional else (-offsets).clamp(min=0)
+    exact = buckets // 2
+    far = exact + ((gaps.clamp(min=1) / exact).log() / math.log(farthest / exact) * (buckets - exact)).long()
+    return ahead + torch.where(gaps < exact, gaps, far.clamp(max=buckets - 1))
+
+
+class BucketBias(nn.Module):
+    """T5's own bias, by the distance between two tokens."""
+
+    def __init__(self, settings: ModelSettings, levels: int, bidirectional: bool) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(32, settings.heads) * settings.width**-0.5)
+        self.levels, self.bidirectional = levels, bidirectional
+
+    def forward(self, distances: Tensor) -> Tensor:
+        """Turn distances in items into `[..., heads, query level, key level]`."""
+        levels = torch.arange(self.levels, device=distances.device)
+        offsets = levels - levels[:, None] - distances[..., None, None] * self.levels
+        return self.table[bucket(offsets, self.bidirectional)].movedim(-1, -3)
+
+
+class RecencyBias(nn.Module):
+    """The item-causal form's bias, by the distance between two items and the levels of both tokens."""
+
+    def __init__(self, settings: ModelSettings, levels: int) -> None:
+        super().__init__()
+        slopes = recency_slopes(settings.heads, settings.history)
+        self.table = nn.Parameter(slopes[:, :, None, None].repeat(1, 1, levels, levels))
+
+    def forward(self, distances: Tensor) -> Tensor:
+        """Turn distances in items into `[..., heads, query level, key level]`."""
+        rows = nn.functional.embedding(distances.clamp(min=0), self.table.flatten(1))
+        return rows.unflatten(-1, self.table.shape[1:])

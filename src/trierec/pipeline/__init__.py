@@ -1,0 +1,1 @@
+"""The one place that wires the stages together: inputs, parts, their mix, and the figures."""

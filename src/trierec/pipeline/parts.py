@@ -1,0 +1,182 @@
+"""Training a model's parts in the order in which they need each other."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from trierec.config.settings import DenseSettings, Settings
+from trierec.data.dataset import hashes
+from trierec.data.sequences import Sequences
+from trierec.data.splits import Queries
+from trierec.errors import TrieRecError, look_up
+from trierec.evaluation.metrics import per_user
+from trierec.evaluation.ranking import top_items
+from trierec.models.baselines import BASELINES
+from trierec.models.baselines.sasrec import SASRec
+from trierec.models.dense import VectorScorer
+from trierec.models.distillation import Distilled
+from trierec.models.generator import Generator
+from trierec.models.scorer import Facts, Scorer
+from trierec.pipeline.budget import epochs_for
+from trierec.pipeline.content import Content, Features
+from trierec.progress import Progress
+from trierec.retrieval.fusion import FUSED, Ensemble
+from trierec.semantic_ids.collisions import adopt_ids
+from trierec.semantic_ids.tokenizer import ItemTokenizer
+from trierec.training.batching import Batcher
+from trierec.training.devices import seeded
+from trierec.training.loop import Plan, train
+
+EVENTS_PER_ITEM = 50
+"""From this many training events per item, an `auto` trie is made from behaviour rather than content."""
+
+
+@dataclass
+class Part:
+    """A trained scorer, and what is needed to build it again and to give it new items.
+
+    Attributes:
+        kind: `generator`, `dense`, or a baseline's name.
+        source: What a generator's trie is made from: `ids`, `text`, `vectors` or `behaviour`.
+        tokenizer: What made that trie, unless the IDs were given.
+        behaviour: The item vectors that the tokenizer read, if it read any.
+    """
+
+    scorer: Scorer
+    kind: str
+    source: str | None = None
+    tokenizer: ItemTokenizer | None = None
+    behaviour: np.ndarray | None = None
+
+
+def dense_settings(settings: DenseSettings, number: int) -> DenseSettings:
+    """Every second dense scorer is twice as wide, so that they err differently."""
+    return settings.model_copy(update={"width": settings.width * (1 + number % 2)})
+
+
+@dataclass
+class PartTrainer:
+    """Trains all parts on some events.
+
+    Attributes:
+        validation: The queries that choose each part's best round. Without them, `shares` says where to stop.
+        shares: For each part, the share of its steps after which its best round came.
+        log: One record per round of each part, filled as they train.
+    """
+
+    settings: Settings
+    items: pd.DataFrame
+    content: Content
+    features: Features | None
+    training: Sequences
+    validation: Queries | None
+    seed: int
+    device: torch.device
+    progress: Progress
+    shares: dict[str, float] = field(default_factory=dict)
+    log: list[dict[str, Any]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.facts = Facts(np.bincount(self.training.items, minlength=len(self.items)), len(self.training))
+        self._dense: dict[int, VectorScorer] = {}
+
+    def train_all(self) -> dict[str, Part]:
+        """Return the parts that the settings list, by name: generators, then dense scorers, then baselines."""
+        wanted, parts = self.settings.ensemble, {}
+        if not (wanted.tries or wanted.dense or wanted.baselines):
+            raise TrieRecError("The model has no parts. Set ensemble.tries, ensemble.dense or ensemble.baselines.")
+        builders = {name: look_up(BASELINES, name, "baseline") for name in wanted.baselines}
+        sources = [self._source(each) for each in wanted.tries]
+        for number, source in enumerate(sources):
+            twin = sources[:number].count(source)
+            name = f"generator-{source}" + (f"-{twin + 1}" if twin else "")
+            parts[name] = self.generator(name, source, twin)
+        for number in range(wanted.dense):
+            parts[f"dense-{number + 1}"] = Part(self.dense(number), "dense")
+        for name, build in builders.items():
+            with seeded(*self._seeds(name)):
+                scorer = build(self.settings.dense, self.facts)
+            parts[name] = Part(self._train(name, scorer), name)
+        return parts
+
+    def dense(self, number: int) -> VectorScorer:
+        """Return a dense scorer, training it when it is first asked for."""
+        if number not in self._dense:
+            name = f"dense-{number + 1}"
+            facts = Facts(self.facts.counts, content=self.features.values if self.features else None)
+            with seeded(*self._seeds(name)):
+                self._dense[number] = SASRec(dense_settings(self.settings.dense, number), facts)
+            self._train(name, self._dense[number])
+        return self._dense[number]
+
+    def generator(self, name: str, source: str, twin: int) -> Part:
+        """Make a trie and train a generator on it. `twin` counts the earlier tries from the same source."""
+        keys, tokenizer, behaviour = hashes(self.items["item_id"]), None, None
+        if source == "ids":
+            assert self.content.codes is not None
+            codes = adopt_ids(self.content.codes, keys)
+        else:
+            tokenizer = ItemTokenizer(self.settings.tokenizer, self.seed + twin, str(self.device))
+            fields, vectors = None, self.content.vectors
+            if tokenizer.needs_fields:
+                fields = self.content.fields(self.items, self.settings.text.encoder, str(self.device), self.progress)
+            if tokenizer.needs_behaviour:
+                behaviour = self._tokenizer_vectors()
+            if source == "behaviour":
+                vectors = self.dense(twin % max(self.settings.ensemble.dense, 1)).table.cpu().numpy()
+            assert vectors is not None
+            codes = tokenizer.fit(vectors, behaviour=behaviour, fields=fields, keys=keys, progress=self.progress)
+        with seeded(*self._seeds(name)):
+            generator = Generator(self.settings.model, self.facts, codes)
+        objective = Distilled(generator, self.dense(0)) if self.settings.model.distillation else None
+        return Part(self._train(name, generator, objective), "generator", source, tokenizer, behaviour)
+
+    def _source(self, wanted: str) -> str:
+        if wanted == "auto" and self.content.source != "ids":
+            wanted = "behaviour" if len(self.training.items) >= EVENTS_PER_ITEM * len(self.items) else "content"
+        return "behaviour" if wanted == "behaviour" else self.content.source
+
+    def _tokenizer_vectors(self) -> np.ndarray:
+        """Train the SASRec, as wide as a code and without content, whose item vectors LETTER and CoFiRec read."""
+        settings = self.settings.dense.model_copy(update={"width": self.settings.tokenizer.code_width})
+        with seeded(*self._seeds("tokenizer-sasrec")):
+            sasrec = SASRec(settings, self.facts)
+        self._train("tokenizer-sasrec", sasrec)
+        return sasrec.table.cpu().numpy()
+
+    def _seeds(self, name: str) -> tuple[int, int]:
+        return self.seed, int(hashes([name])[0])
+
+    def _train(self, name: str, scorer: Scorer, objective: nn.Module | None = None) -> Scorer:
+        scorer.to(self.device).count(self.training)
+        if next(scorer.parameters(), None) is None:
+            return scorer.eval()
+        settings, dense, generates = self.settings.training, self.settings.dense, isinstance(scorer, Generator)
+        if not generates:
+            own = dense.model_dump(include={"learning_rate", "weight_decay", "batch_targets"})
+            settings = settings.model_copy(update=own)
+        seed = int(np.random.SeedSequence(self._seeds(name)).generate_state(1)[0])
+        baskets, lookahead = bool(self.settings.data.baskets), 0.0 if generates else dense.lookahead
+        batcher = Batcher(
+            self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed, lookahead
+        )
+        epochs = epochs_for(self.settings, generates, batcher.targets)
+        plan = Plan(name, settings.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1), settings, seed)
+        stop_at = max(round(self.shares.get(name, 1.0) * plan.steps), 1)
+        validate = None if self.validation is None else lambda: self._validate(scorer)
+        records = train(objective or scorer, batcher, plan, validate, self.progress, stop_at)
+        self.shares[name] = next(each["step"] for each in records if each["best"]) / plan.steps
+        self.log += records
+        return scorer
+
+    def _validate(self, scorer: Scorer) -> np.ndarray:
+        assert self.validation is not None
+        # A flat scorer reads the whole catalogue for each user, so a huge one gets fewer users.
+        users = min(self.settings.training.validation_users, max(300_000_000 // len(self.items), 100))
+        queries, protocol = self.validation.sample(users), bool(self.settings.data.exclude_seen)
+        alone = Ensemble({"": scorer}, {"": 1.0}, self.settings.search.model_copy(update={"beam": 10}))
+        return per_user(top_items(alone, queries.histories, [protocol])[protocol][FUSED], queries.targets)["ndcg@10"]

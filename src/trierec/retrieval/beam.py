@@ -1,0 +1,72 @@
+"""Beam search along the trie, with filters applied inside it."""
+
+import torch
+from torch import Tensor
+
+from trierec.models.generator import Generator, Memory, Past
+from trierec.models.scorer import Filter
+from trierec.semantic_ids.trie import Trie
+
+
+class Pruner:
+    """Finds the nodes below which no item passes a filter, so that every beam ends in an item that does."""
+
+    def __init__(self, trie: Trie, allowed: Filter) -> None:
+        self.trie, self.mask_of, self.running = trie, allowed.mask_of, None
+        self.blocked = allowed.blocked
+        if allowed.masks is not None and self.mask_of is not None:
+            self.running = torch.nn.functional.pad(allowed.masks[:, trie.leaves].cumsum(1, dtype=torch.int32), (1, 0))
+            if self.blocked is not None:
+                self.blocked = self.blocked[:, allowed.masks[self.mask_of[self.blocked[0]], self.blocked[1]]]
+
+    def passing(self, rows: Tensor, nodes: Tensor) -> Tensor:
+        """Count the items below each node that pass its query's mask."""
+        count = self.trie.leaf_count[nodes]
+        if self.running is None or self.mask_of is None:
+            return count
+        masks, first = self.mask_of[rows], self.trie.first_leaf[nodes]
+        return self.running[masks, first + count] - self.running[masks, first]
+
+    def prune(self, scores: Tensor, nodes: Tensor, children: Tensor, level: int) -> None:
+        """Set to minus infinity the scores, `[batch, beams, widest]`, of the dead children of `nodes`."""
+        if self.running is not None:
+            rows = torch.arange(len(nodes), device=nodes.device)[:, None, None]
+            scores.masked_fill_(self.passing(rows, children) == 0, -torch.inf)
+        if self.blocked is not None:
+            size = len(self.trie.code)
+            pairs = self.blocked[0] * size + self.trie.paths[self.blocked[1], level + 1]
+            pairs, blocked = pairs.unique(return_counts=True)
+            pairs = pairs[blocked == self.passing(pairs // size, pairs % size)]
+            rows, dead = pairs // size, pairs % size
+            parents = self.trie.parent[dead]
+            pair, beam = (nodes[rows] == parents[:, None]).nonzero(as_tuple=True)
+            scores[rows[pair], beam, (dead - self.trie.first_child[parents])[pair]] = -torch.inf
+
+
+def beam_search(generator: Generator, memory: Memory, beams: int, allowed: Filter) -> tuple[Tensor, Tensor]:
+    """Return up to `beams` items for each history, best first, and their log-probabilities.
+
+    If fewer pass the filter, the rest score minus infinity. A filter never changes the score of an item that passes.
+    """
+    trie, pruner = generator.trie, Pruner(generator.trie, allowed)
+    rows = torch.arange(len(memory.codes), device=generator.device)[:, None]
+    nodes = torch.zeros_like(rows)
+    prefixes, scores = nodes[:, :, None][:, :, :0], torch.zeros_like(nodes, dtype=torch.float32)
+    past: Past | None = None
+    for level in range(trie.levels):
+        hidden, past = generator.decode(memory, prefixes, past)
+        children, log_probs = generator.expand(hidden[:, :, 0], nodes, level)
+        totals = scores[:, :, None] + log_probs
+        pruner.prune(totals, nodes, children, level)
+        scores, chosen = totals.flatten(1).topk(min(beams, totals[0].numel()))
+        parents = chosen // children.shape[2]
+        nodes = children[rows, parents, chosen % children.shape[2]]
+        if level + 1 < trie.levels:
+            prefixes = torch.cat([prefixes[rows, parents], trie.code[nodes][:, :, None]], 2)
+            flat = (rows * totals.shape[1] + parents).flatten()
+            past = [(_follow(keys, flat), _follow(values, flat)) for keys, values in past]
+    return trie.item_at(nodes), scores
+
+
+def _follow(cache: Tensor, parents: Tensor) -> Tensor:
+    return cache.flatten(0, 1).index_select(0, parents).unflatten(0, (len(cache), -1))

@@ -1,0 +1,143 @@
+"""A model as a list of scorers: each proposes items, all score them, and a weighted sum ranks them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+from torch import Tensor
+
+from trierec.config.settings import SearchSettings
+from trierec.data.sequences import Sequences
+from trierec.data.splits import Queries
+from trierec.models.generator import Generator
+from trierec.models.scorer import Filter, FlatScorer, Scorer
+from trierec.retrieval.beam import beam_search
+
+FUSED = "fusion"
+"""What the ranking by all parts together is called, beside the parts' own."""
+
+Ranking = tuple[Tensor, Tensor]
+"""Items, best first, and their scores, `[batch, up to k]`. A score of minus infinity marks a place left empty."""
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Scorers by name, their weights, and how widely they search."""
+
+    scorers: dict[str, Scorer]
+    weights: dict[str, float]
+    settings: SearchSettings
+
+    @property
+    def device(self) -> torch.device:
+        """Where the scorers are."""
+        return next(iter(self.scorers.values())).device
+
+    @torch.inference_mode()
+    def rank(self, histories: Sequences, k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
+        """Return, under each filter, the top `k` of each part that proposes and, as `FUSED`, of the whole model."""
+        states = {name: scorer.encode(histories) for name, scorer in self.scorers.items()}
+        proposals = self._propose(states, k, filters)
+        if len(self.scorers) == 1:
+            wholes = [next(iter(each.values())) for each in proposals]
+        else:
+            items, proposed = _union(proposals)
+            scores = self._scores(states, items) @ torch.tensor([self.weights[name] for name in states]).to(self.device)
+            wholes = []
+            for mask in proposed:
+                best, places = scores.masked_fill(~mask, -torch.inf).topk(min(k, items.shape[1]))
+                wholes.append((items.gather(1, places), best))
+        return [
+            {name: (items[:, :k], scores[:, :k]) for name, (items, scores) in (parts | {FUSED: whole}).items()}
+            for parts, whole in zip(proposals, wholes, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def candidates(self, histories: Sequences, k: int, allowed: Filter) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the proposed items, which of them are real, and every part's score, `[batch, items, parts]`."""
+        states = {name: scorer.encode(histories) for name, scorer in self.scorers.items()}
+        items, (proposed,) = _union(self._propose(states, k, [allowed]))
+        return items, proposed, self._scores(states, items)
+
+    def _propose(self, states: dict[str, Any], k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
+        proposals: list[dict[str, Ranking]] = [{} for _ in filters]
+        generates = any(isinstance(scorer, Generator) for scorer in self.scorers.values())
+        count = max(k, self.settings.candidates)
+        for name, scorer in self.scorers.items():
+            scans = not generates or len(scorer.counts) <= self.settings.scan_limit
+            if isinstance(scorer, Generator):
+                for found, allowed in zip(proposals, filters, strict=True):
+                    found[name] = beam_search(scorer, states[name], max(k, self.settings.beam), allowed)
+            elif isinstance(scorer, FlatScorer) and scans:
+                scores = scorer.score_all(states[name])
+                for found, allowed in zip(proposals, filters, strict=True):
+                    best = allowed.apply(scores).topk(min(count, scores.shape[1]))
+                    found[name] = (best.indices, best.values)
+        return proposals
+
+    def _scores(self, states: dict[str, Any], items: Tensor) -> Tensor:
+        return torch.stack([scorer.score(states[name], items) for name, scorer in self.scorers.items()], -1)
+
+
+def _union(proposals: list[dict[str, Ranking]]) -> tuple[Tensor, list[Tensor]]:
+    """Return each query's distinct proposed items, padded, and which of them were proposed under each filter."""
+    lists = [
+        torch.cat([items.masked_fill(scores == -torch.inf, -1) for items, scores in each.values()], 1)
+        for each in proposals
+    ]
+    items = torch.cat(lists, 1).sort(1).values
+    items[:, 1:].masked_fill_(items[:, 1:] == items[:, :-1], -1)
+    items = items.sort(1, descending=True).values[:, : max(int((items >= 0).sum(1).max()), 1)].flip(1).contiguous()
+    masks = [
+        torch.zeros_like(items, dtype=torch.bool).scatter_(1, torch.searchsorted(items, each), True) for each in lists
+    ]
+    return items.clamp(min=0), [mask & (items >= 0) for mask in masks]
+
+
+def seen_pairs(histories: Sequences, device: torch.device, wanted: np.ndarray | None = None) -> Tensor:
+    """Return each distinct pair of a history and an item in it, `[2, pairs]`, for all histories or those wanted."""
+    keep = histories.first_meetings() if wanted is None else histories.first_meetings() & wanted[histories.rows]
+    return torch.from_numpy(np.stack([histories.rows[keep], histories.items[keep]])).to(device)
+
+
+def chunks(histories: Sequences, ensemble: Ensemble, k: int) -> Iterator[np.ndarray]:
+    """Yield the rows of batches of similar length, each small enough for the processor's cache."""
+    widest = max(k, ensemble.settings.beam)
+    size = max((2048 if ensemble.device.type == "cpu" else 32_768) // max(widest, 16), 1)
+    order = np.argsort(histories.lengths, kind="stable")
+    for start in range(0, len(order), size):
+        yield order[start : start + size]
+
+
+def choose_weights(ensemble: Ensemble, queries: Queries, k: int, exclude_seen: bool) -> dict[str, float]:
+    """Return the non-negative weights under which the held-out items are likeliest among the proposed ones."""
+    scores, real, hits = [], [], []
+    for rows in chunks(queries.histories, ensemble, k):
+        batch = queries.take(rows)
+        allowed = Filter(blocked=seen_pairs(batch.histories, ensemble.device) if exclude_seen else None)
+        items, proposed, parts = (each.cpu().numpy() for each in ensemble.candidates(batch.histories, k, allowed))
+        for row in range(len(rows)):
+            if (hit := np.isin(items[row], batch.targets[row]) & proposed[row]).any():
+                scores.append(parts[row])
+                real.append(proposed[row])
+                hits.append(hit)
+    start = np.array(list(ensemble.weights.values()))
+    if not hits:
+        return ensemble.weights
+    width = max(map(len, hits))
+    features = np.stack([np.pad(each, ((0, width - len(each)), (0, 0))) for each in scores]).astype(np.float64)
+    offsets = np.where(np.stack([np.pad(each, (0, width - len(each))) for each in real]), 0, -np.inf)
+    wanted = np.stack([np.pad(each / each.sum(), (0, width - len(each))) for each in hits])
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        # The pull towards the first weights matters only when there are few validation users.
+        logits, pull = features @ weights, 20 * (weights - start)
+        value = logsumexp(logits + offsets, axis=1).sum() - (wanted * logits).sum() + pull @ (weights - start) / 2
+        return value, np.einsum("uc,ucp->p", softmax(logits + offsets, axis=1) - wanted, features) + pull
+
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(start))
+    return dict(zip(ensemble.weights, found.x.round(4).tolist(), strict=True))

@@ -1,0 +1,40 @@
+"""Where and in what precision to compute, and seeding that leaves the caller's random state alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from trierec.errors import TrieRecError
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """Return the named device; `auto` is CUDA if there is one."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError):
+        raise TrieRecError(f"The device {name!r} is not available here. Use auto or cpu.") from None
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    """Say whether to train in bfloat16. Without instructions for it, it is far slower than float32."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def seeded(*seeds: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed PyTorch from several numbers for the length of a block."""
+    seed = int(np.random.SeedSequence(seeds).generate_state(1)[0])
+    on_cuda = device is not None and device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_cuda else []):
+        torch.default_generator.manual_seed(seed)
+        if on_cuda:
+            torch.cuda.manual_seed(seed)
+        yield
