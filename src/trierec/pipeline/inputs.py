@@ -1,6 +1,7 @@
 """From the user's files to a data set and the descriptions of its items."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -37,3 +38,18 @@ def read_inputs(
         )
     catalogue = dataset.items.drop(columns=list(GIVEN), errors="ignore").reset_index(drop=True)
     return replace(dataset, items=catalogue), content.take(rows)
+
+
+def describe_data(summary: dict[str, Any]) -> str:
+    """Return a data set's summary as a few lines to read."""
+    lines = [
+        "{users:,} users, {items:,} items, {events:,} events (median {median_length:g} per user); "
+        "{repeat_rate:.1%} are repeats and {tie_rate:.1%} share the timestamp before.".format(**summary),
+        "{training_events:,} events to train on; the next {unit} of {test_users:,} users is held out for test.".format(
+            unit="basket" if summary["baskets"] else "item", **summary
+        ),
+    ]
+    if dropped := summary["dropped"]:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        lines.append(f"Dropped {sum(dropped.values()):,} of {summary['rows']:,} rows ({reasons}).")
+    return "\n".join(lines + summary["notes"])

@@ -43,14 +43,12 @@ class Part:
         kind: `generator`, `dense`, or a baseline's name.
         source: What a generator's trie is made from: `ids`, `text`, `vectors` or `behaviour`.
         tokenizer: What made that trie, unless the IDs were given.
-        behaviour: The item vectors that the tokenizer read, if it read any.
     """
 
     scorer: Scorer
     kind: str
     source: str | None = None
     tokenizer: ItemTokenizer | None = None
-    behaviour: np.ndarray | None = None
 
 
 def dense_settings(settings: DenseSettings, number: int) -> DenseSettings:
@@ -133,7 +131,7 @@ class PartTrainer:
         with seeded(*self._seeds(name)):
             generator = Generator(self.settings.model, self.facts, codes)
         objective = Distilled(generator, self.dense(0)) if self.settings.model.distillation else None
-        return Part(self._train(name, generator, objective), "generator", source, tokenizer, behaviour)
+        return Part(self._train(name, generator, objective), "generator", source, tokenizer)
 
     def _source(self, wanted: str) -> str:
         if wanted == "auto" and self.content.source != "ids":

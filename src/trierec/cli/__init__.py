@@ -1,0 +1,52 @@
+"""The command line. Results go to stdout; progress and messages go to stderr. Heavy imports wait until needed."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from trierec import __version__
+from trierec.cli import demo, evaluate, items, recommend, train
+from trierec.errors import TrieRecError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo.demo)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(recommend.recommend)
+app.add_typer(items.app, name="items")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"trierec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Train and run a trie-aware generative recommender."""
+
+
+class _Stderr(logging.Handler):
+    """Writes to whatever stderr is at the time, so that a message lands above the progress bars."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake exits with 2 and a message in place of a traceback."""
+    logger, handler = logging.getLogger("trierec"), _Stderr()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        app(arguments, prog_name="trierec")
+    except (TrieRecError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,30 @@
+"""`trierec evaluate`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from trierec.cli.options import Device, ExcludeSeen, ModelFolder
+from trierec.cli.output import print_metrics, progress_bars
+
+
+def evaluate(
+    folder: ModelFolder,
+    exclude_seen: ExcludeSeen = None,
+    beam: Annotated[int | None, typer.Option(metavar="N", min=10, help="Measure again with this beam.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Show a model's test metrics, and those of its parts."""
+    from trierec.evaluation.metrics import METRICS
+    from trierec.recommender import Recommender
+
+    with progress_bars() as progress:
+        metrics = Recommender.load(folder, device=device, progress=progress).evaluate(exclude_seen, beam=beam)
+    if as_json:
+        whole, *parts = metrics.to_dict("records")
+        by_name = {part["model"]: {name: part[name] for name in METRICS} for part in parts}
+        print(json.dumps(whole | {"parts": by_name}, indent=1))
+    else:
+        print_metrics(metrics)

@@ -1,0 +1,76 @@
+"""Progress bars and tables for a terminal."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from trierec.progress import Progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+QUIET_SECONDS = 30
+"""Where stderr is not a terminal, a running task prints a line this often."""
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Draw each task's progress, with the time left, on stderr."""
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (rich.TextColumn("{task.description}", markup=False), rich.BarColumn(), rich.TaskProgressColumn())
+    with rich.Progress(*columns, rich.TimeRemainingColumn(elapsed_when_finished=True), console=Console(stderr=True)) as bars:
+        running: dict[str, rich.TaskID] = {}
+
+        def show(task: str, done: int, total: int) -> None:
+            if task not in running:
+                running[task] = bars.add_task(task)
+            bars.update(running[task], completed=done, total=total)
+            if done >= total:
+                del running[task]
+
+        yield show
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self.running: dict[str, tuple[float, int]] = {}
+        self.printed = time.monotonic()
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        started, first = self.running.setdefault(task, (now, done))
+        if done >= total:
+            del self.running[task]
+            print(f"{task}: done in {now - started:.0f} s", file=sys.stderr, flush=True)
+        elif now - self.printed >= QUIET_SECONDS and done > first:
+            left = (now - started) * (total - done) / (done - first)
+            print(f"{task}: {done / total:.0%}, {left:.0f} s left", file=sys.stderr, flush=True)
+        else:
+            return
+        self.printed = now
+
+
+def print_table(table: "pd.DataFrame") -> None:
+    """Print aligned columns. Users' text is never read as markup, and loses its control characters."""
+    columns = []
+    for name, column in table.items():
+        texts = [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in column.tolist()]
+        texts = ["".join(c if c.isprintable() else " " for c in text) for text in [str(name), *texts]]
+        pad = str.rjust if column.dtype.kind in "iuf" else str.ljust
+        width = max(map(len, texts))
+        columns.append([pad(text, width) for text in texts])
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())
+
+
+def print_metrics(metrics: "pd.DataFrame") -> None:
+    """Print the frame of `Recommender.evaluate`, under its protocol."""
+    print(f"Test metrics ({metrics['protocol'].iloc[0]})")
+    print_table(metrics.drop(columns=["users", "exclude_seen", "protocol"]))

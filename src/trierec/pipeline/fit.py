@@ -1,0 +1,81 @@
+"""From a data set to a trained and tested model."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from trierec.config.settings import Settings
+from trierec.data.dataset import Dataset
+from trierec.data.sequences import Sequences
+from trierec.evaluation.metrics import DEPTH
+from trierec.pipeline.budget import follow_data
+from trierec.pipeline.content import Content, Features
+from trierec.pipeline.model import Customers, Model
+from trierec.pipeline.parts import Part, PartTrainer
+from trierec.pipeline.results import measure
+from trierec.progress import Progress
+from trierec.retrieval.fusion import Ensemble, choose_weights
+
+
+def fit(
+    dataset: Dataset,
+    content: Content,
+    settings: Settings,
+    *,
+    preset: str,
+    method: str | None,
+    seed: int,
+    device: torch.device,
+    all_data: bool,
+    progress: Progress,
+) -> Model:
+    """Train the parts, choose their mix on validation, and test. With `all_data`, then train again on every event."""
+    settings, split = follow_data(settings, dataset), dataset.split
+    if not (settings.ensemble.tries or settings.ensemble.dense):
+        content = Content([])
+    content = content.encoded(dataset.items, settings.text.encoder, str(device), progress)
+    features = Features.of(content)
+    trainer = PartTrainer(
+        settings, dataset.items, content, features, split.training, split.validation, seed, device, progress
+    )
+    parts = trainer.train_all()
+    ensemble = _evenly_mixed(parts, settings)
+    if len(parts) > 1:
+        queries = split.validation.sample(settings.ensemble.validation_users)
+        progress("Choosing the mix", 0, 1)
+        ensemble = replace(ensemble, weights=choose_weights(ensemble, queries, DEPTH, bool(settings.data.exclude_seen)))
+        progress("Choosing the mix", 1, 1)
+    results, ranked = measure(ensemble, split, progress)
+    if all_data:
+        parts = replace(trainer, training=split.sequences, validation=None, log=[]).train_all()
+        results["refitted"] = True
+    return Model(
+        preset=preset,
+        method=method,
+        seed=seed,
+        settings=settings,
+        items=dataset.items,
+        active=np.ones(len(dataset.items), dtype=bool),
+        trending=trending(split.sequences, len(dataset.items)),
+        text_columns=content.columns,
+        features=features,
+        parts=parts,
+        weights=ensemble.weights,
+        customers=Customers(dataset.users, split, ranked),
+        summary=dataset.summary,
+        results=results,
+        log=trainer.log,
+    )
+
+
+def trending(sequences: Sequences, items: int) -> np.ndarray:
+    """Return each item's share of recent events. An event's weight halves with each tenth of the log after it."""
+    _, moment, counts = np.unique(sequences.times, return_inverse=True, return_counts=True)
+    weights = 0.5 ** (10 * (1 - np.cumsum(counts) / len(moment)))[moment]
+    return (np.bincount(sequences.items, weights, minlength=items) / weights.sum()).astype(np.float32)
+
+
+def _evenly_mixed(parts: dict[str, Part], settings: Settings) -> Ensemble:
+    scorers = {name: part.scorer for name, part in parts.items()}
+    return Ensemble(scorers, dict.fromkeys(parts, 1 / len(parts)), settings.search)

@@ -1,0 +1,218 @@
+"""The one class that most programs need."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from trierec.config.presets import override, resolve
+from trierec.config.settings import Settings
+from trierec.data.ids import spell
+from trierec.data.logs import read_histories
+from trierec.data.tables import Source
+from trierec.errors import TrieRecError
+from trierec.pipeline import results
+from trierec.pipeline.answers import Answerer
+from trierec.pipeline.fit import fit
+from trierec.pipeline.inputs import describe_data, read_inputs
+from trierec.pipeline.model import Model
+from trierec.pipeline.tables import health_table, recommendations_table, semantic_id_table
+from trierec.progress import Progress, silent
+from trierec.storage import codec
+from trierec.training.devices import pick_device
+
+logger = logging.getLogger(__name__)
+
+
+class Recommender:
+    """A next-item recommender that generates semantic IDs along a trie.
+
+    Args:
+        preset: `default`, `generative` or `paper`.
+        model: A method of the paper, such as `tiger+trierec` or `sasrec`. The preset then sets only size and budget.
+        seed: The same seed gives the same model on the same machine.
+        settings: Changes to the preset, such as `{"training.epochs": 20}`.
+        device: `auto`, `cpu`, `cuda` or any other name that PyTorch knows.
+        progress: Called with a task's name, the units done and the units in all.
+
+    Raises:
+        TrieRecError: Here and in every method, for a mistake in the input. The message names the cause and the cure.
+    """
+
+    def __init__(
+        self,
+        preset: str = "default",
+        model: str | None = None,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        device: str = "auto",
+        progress: Progress = silent,
+    ) -> None:
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
+            raise TrieRecError(f"The seed must be a whole number from 0 to {2**31 - 1}, not {seed!r}.")
+        self.preset, self.model, self.seed = preset, model, int(seed)
+        self.device, self.progress = pick_device(device), progress
+        self._asked = resolve(preset, model, settings)
+        self._answerer: Answerer | None = None
+
+    @property
+    def settings(self) -> Settings:
+        """All settings. Once the model is trained, those that were left to the data are filled in."""
+        return self._asked if self._answerer is None else self._trained.settings
+
+    @property
+    def items(self) -> pd.DataFrame:
+        """The items that can be recommended, with the catalogue's columns."""
+        return self._trained.items[self._trained.active].reset_index(drop=True)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The counts and rates of the data, with the rows that were dropped and why."""
+        return dict(self._trained.summary)
+
+    @property
+    def training_log(self) -> pd.DataFrame:
+        """The loss and the validation NDCG@10 after each round of each part; `best` marks those that were kept."""
+        return pd.DataFrame(self._trained.log)
+
+    def fit(
+        self,
+        interactions: Source,
+        items: Source | None = None,
+        embeddings: Source | None = None,
+        semantic_ids: Source | None = None,
+        all_data: bool = False,
+    ) -> Self:
+        """Train, holding out the end of each user's events for validation and test.
+
+        Args:
+            interactions: The log: `user_id`, `item_id`, `timestamp`. Like the other tables, a frame or a path.
+            items: The catalogue: `item_id` and any other columns.
+            embeddings: `item_id`, `embedding`. They are used in place of the catalogue's text.
+            semantic_ids: `item_id`, `semantic_id`. They become the first trie.
+            all_data: After testing, train again on every event with the choices made.
+        """
+        dataset, content = read_inputs(interactions, items, embeddings, semantic_ids, self._asked, self.seed)
+        logger.info("%s", describe_data(dataset.summary))
+        trained = fit(
+            dataset,
+            content,
+            self._asked,
+            preset=self.preset,
+            method=self.model,
+            seed=self.seed,
+            device=self.device,
+            all_data=all_data,
+            progress=self.progress,
+        )
+        self._answerer = Answerer(trained)
+        return self
+
+    def evaluate(self, exclude_seen: bool | None = None, *, beam: int | None = None) -> pd.DataFrame:
+        """Return the test metrics with their protocol: a row for the model, then one for each part of a fused one.
+
+        Args:
+            exclude_seen: Drop each user's past items from the ranking. Unset, the choice stored with the model.
+            beam: Measure again with this beam. Otherwise the figures are those measured after training.
+        """
+        trained = self._trained
+        figures = trained.results
+        if beam is not None and beam != figures["beam"]:
+            if trained.customers is None or figures["refitted"]:
+                raise TrieRecError("Only a model saved with its histories and not refitted can be measured again.")
+            ensemble = replace(trained.ensemble, settings=override(trained.settings, {"search.beam": beam}).search)
+            figures, _ = results.measure(ensemble, trained.customers.split, self.progress)
+        exclude_seen = bool(trained.settings.data.exclude_seen if exclude_seen is None else exclude_seen)
+        return results.as_frame(trained.name, trained.settings, figures, exclude_seen)
+
+    def recommend(
+        self,
+        users: Iterable | None = None,
+        k: int = 10,
+        *,
+        histories: Mapping[Any, Sequence] | Source | None = None,
+        exclude_seen: bool | None = None,
+        where: Mapping[str, Any] | None = None,
+        allow: Iterable | None = None,
+        deny: Iterable | None = None,
+        titles: bool = False,
+    ) -> pd.DataFrame:
+        """Return `user_id`, `item_id`, `score`, `rank` and `fallback`: the top k for each user and each history.
+
+        Someone of whom nothing is known gets the recently popular items, marked as the fallback. Unknown items of a
+        history are skipped, and listed by user in the frame's `attrs["unknown_items"]`.
+
+        Args:
+            users: User IDs. With neither `users` nor `histories`, every known user.
+            k: The items for each. Fewer come back only if fewer pass the filters.
+            histories: Item IDs, oldest first, by user or by any label; or a log. A known user's are appended.
+            exclude_seen: Leave out the items of the history. Unset, the choice stored with the model.
+            where: Conditions on catalogue columns, such as `{"brand": ["OPI"], "price": {"lte": 20}}`.
+            allow: The only item IDs that may be recommended.
+            deny: Item IDs that may not.
+            titles: Add a column `title`, if the catalogue has titles.
+        """
+        answerer = self._ready
+        requests = self._requests(users, histories)
+        mask = answerer.mask(where, _listed(allow, "allow"), _listed(deny, "deny"))
+        queries = [answerer.query(user, history, k, exclude_seen, mask) for user, history in requests]
+        labels = [user for user, _ in requests]
+        return recommendations_table(answerer.model, labels, queries, answerer.answer(queries), titles)
+
+    def semantic_ids(self) -> pd.DataFrame:
+        """Return `item_id` and `semantic_id`, with `semantic_id_2` and so on for further tries."""
+        return semantic_id_table(self._trained)
+
+    def health(self) -> pd.DataFrame:
+        """Return each trie's codebook usage, entropy and collisions, level by level."""
+        return health_table(self._trained)
+
+    def save(self, path: str | os.PathLike[str], *, histories: bool = True) -> None:
+        """Save to a new or empty folder, or over a model. With `histories=False`, no customer's data is written."""
+        codec.save(self._trained, Path(path).expanduser(), histories)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> Self:
+        """Open a saved model."""
+        self = cls(device=device, progress=progress)
+        trained = codec.load(Path(path).expanduser(), self.device)
+        self.preset, self.model, self.seed, self._asked = trained.preset, trained.method, trained.seed, trained.settings
+        self._answerer = Answerer(trained)
+        return self
+
+    @property
+    def _ready(self) -> Answerer:
+        if self._answerer is None:
+            raise TrieRecError("The model is not trained. Call fit, or Recommender.load.")
+        return self._answerer
+
+    @property
+    def _trained(self) -> Model:
+        return self._ready.model
+
+    def _requests(self, users: Iterable | None, histories: Mapping | Source | None) -> list[tuple[Any, list]]:
+        customers = self._trained.customers
+        if histories is not None and not isinstance(histories, Mapping):
+            if isinstance(histories, list | tuple):
+                raise TrieRecError('histories is a mapping or a log. Give each a label: {"visitor": ["a", "b"]}.')
+            histories = read_histories(histories, self.settings.data)
+        if histories is None and customers is None:
+            raise TrieRecError("This model was saved without histories, so it knows no users. Give a history.")
+        if users is None and histories is None and customers is not None:
+            users = customers.ids.tolist()
+        requests: dict[str, tuple[Any, list]] = {spell(user): (user, []) for user in _listed(users, "users") or []}
+        for user, history in (histories or {}).items():
+            requests[spell(user)] = (user, _listed(history, "A history") or [])
+        return list(requests.values())
+
+
+def _listed(ids: Iterable | None, what: str) -> list | None:
+    if isinstance(ids, str | bytes | pd.DataFrame) or not (ids is None or isinstance(ids, Iterable)):
+        raise TrieRecError(f"{what} must be a list of IDs. Put a single one in brackets, and give a frame's column.")
+    return None if ids is None else list(ids)

@@ -1,0 +1,72 @@
+"""Small generated logs with a known answer, and settings small enough to train on them in a second."""
+
+import numpy as np
+import pandas as pd
+
+from trierec import Recommender
+
+TINY = {
+    "model.width": 16,
+    "model.heads": 2,
+    "model.head_width": 8,
+    "model.feed_forward": 32,
+    "model.encoder_layers": 1,
+    "model.decoder_layers": 1,
+    "model.history": 6,
+    "dense.width": 16,
+    "dense.layers": 1,
+    "dense.history": 6,
+    "dense.input_dropout": 0.1,
+    "dense.learning_rate": 0.02,
+    "training.learning_rate": 0.02,
+    "training.epochs": 2,
+    "training.precision": "float32",
+    "tokenizer.epochs": 5,
+    "tokenizer.hidden": [32],
+}
+
+
+def log_of(sequences):
+    """One user per sequence of item numbers, with distinct times."""
+    rows = [
+        (f"u{user}", f"i{item}", 1_700_000_000 + 1000 * step + user)
+        for user, sequence in enumerate(sequences)
+        for step, item in enumerate(sequence)
+    ]
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
+
+
+def planted(users=150, items=40, length=8, seed=0):
+    """Item n is always followed by item n + 1."""
+    starts = np.random.default_rng(seed).integers(items, size=users)
+    return log_of((starts[:, None] + np.arange(length)) % items)
+
+
+def noise(users=150, items=100, length=8, seed=0):
+    """Nothing can be predicted, and no user repeats an item."""
+    random = np.random.default_rng(seed)
+    return log_of([random.permutation(items)[:length] for _ in range(users)])
+
+
+def catalogue(items=40):
+    numbers = np.arange(items)
+    return pd.DataFrame(
+        {
+            "item_id": [f"i{number}" for number in numbers],
+            "title": [f"Thing number {number}" for number in numbers],
+            "brand": np.array(["Alder", "Birch", "Cedar", "Hazel"])[numbers % 4],
+            "price": numbers + 0.5,
+        }
+    )
+
+
+def vectors(items=40, seed=0):
+    rows = np.random.default_rng(seed).standard_normal((items, 12)).astype(np.float32)
+    return pd.DataFrame({"item_id": [f"i{number}" for number in range(items)], "embedding": list(rows)})
+
+
+def fit(log=None, preset="generative", model=None, settings=None, items=40, seed=0, **inputs):
+    """Train a tiny model on given vectors, so that no text encoder is loaded."""
+    inputs = {"embeddings": vectors(items)} | inputs
+    recommender = Recommender(preset, model, seed, TINY | (settings or {}), device="cpu")
+    return recommender.fit(planted(items=items) if log is None else log, catalogue(items), **inputs)
