@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trierec import __version__
-from trierec.cli import demo, evaluate, items, recommend, train
+from trierec.cli import compare, demo, evaluate, items, recommend, report, reproduce, restore, serve, train
 from trierec.errors import TrieRecError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,6 +15,11 @@ app.command()(demo.demo)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(recommend.recommend)
+app.command()(compare.compare)
+app.command()(report.report)
+app.command()(serve.serve)
+app.command()(restore.restore)
+app.command()(reproduce.reproduce)
 app.add_typer(items.app, name="items")
 
 

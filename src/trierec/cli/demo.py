@@ -21,7 +21,9 @@ SMALL = {
 
 
 def demo(
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the model here. Default: nothing is kept.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the model here. Default: nothing is kept.")
+    ] = None,
 ) -> None:
     """Train and query a model on a generated shop."""
     from trierec.storage.folder import check_target

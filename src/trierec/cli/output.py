@@ -25,7 +25,9 @@ def progress_bars() -> Iterator[Progress]:
     from rich.console import Console
 
     columns = (rich.TextColumn("{task.description}", markup=False), rich.BarColumn(), rich.TaskProgressColumn())
-    with rich.Progress(*columns, rich.TimeRemainingColumn(elapsed_when_finished=True), console=Console(stderr=True)) as bars:
+    with rich.Progress(
+        *columns, rich.TimeRemainingColumn(elapsed_when_finished=True), console=Console(stderr=True)
+    ) as bars:
         running: dict[str, rich.TaskID] = {}
 
         def show(task: str, done: int, total: int) -> None:

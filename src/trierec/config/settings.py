@@ -118,9 +118,6 @@ class DenseSettings(Section):
     negatives: PositiveInt = 2048
     """A catalogue larger than this is sampled in the training softmax. Evaluation never samples."""
 
-    lookahead: float = Field(0.0, ge=0, lt=1)
-    """The share of the training target that is spread over the items after the next."""
-
     epochs: PositiveFloat | None = None
     """Passes over the training events. Unset, training.epochs counts."""
 

@@ -98,7 +98,7 @@ class PartTrainer:
         for name, build in builders.items():
             with seeded(*self._seeds(name)):
                 scorer = build(self.settings.dense, self.facts)
-            parts[name] = Part(self._train(name, scorer), name)
+            parts[name] = Part(self.train_part(name, scorer), name)
         return parts
 
     def dense(self, number: int) -> VectorScorer:
@@ -108,7 +108,7 @@ class PartTrainer:
             facts = Facts(self.facts.counts, content=self.features.values if self.features else None)
             with seeded(*self._seeds(name)):
                 self._dense[number] = SASRec(dense_settings(self.settings.dense, number), facts)
-            self._train(name, self._dense[number])
+            self.train_part(name, self._dense[number])
         return self._dense[number]
 
     def generator(self, name: str, source: str, twin: int) -> Part:
@@ -131,7 +131,7 @@ class PartTrainer:
         with seeded(*self._seeds(name)):
             generator = Generator(self.settings.model, self.facts, codes)
         objective = Distilled(generator, self.dense(0)) if self.settings.model.distillation else None
-        return Part(self._train(name, generator, objective), "generator", source, tokenizer)
+        return Part(self.train_part(name, generator, objective), "generator", source, tokenizer)
 
     def _source(self, wanted: str) -> str:
         if wanted == "auto" and self.content.source != "ids":
@@ -143,13 +143,14 @@ class PartTrainer:
         settings = self.settings.dense.model_copy(update={"width": self.settings.tokenizer.code_width})
         with seeded(*self._seeds("tokenizer-sasrec")):
             sasrec = SASRec(settings, self.facts)
-        self._train("tokenizer-sasrec", sasrec)
+        self.train_part("tokenizer-sasrec", sasrec)
         return sasrec.table.cpu().numpy()
 
     def _seeds(self, name: str) -> tuple[int, int]:
         return self.seed, int(hashes([name])[0])
 
-    def _train(self, name: str, scorer: Scorer, objective: nn.Module | None = None) -> Scorer:
+    def train_part(self, name: str, scorer: Scorer, objective: nn.Module | None = None) -> Scorer:
+        """Train a scorer in place, from the weights that it has, on its own loss or on that of `objective`."""
         scorer.to(self.device).count(self.training)
         if next(scorer.parameters(), None) is None:
             return scorer.eval()
@@ -158,10 +159,8 @@ class PartTrainer:
             own = dense.model_dump(include={"learning_rate", "weight_decay", "batch_targets"})
             settings = settings.model_copy(update=own)
         seed = int(np.random.SeedSequence(self._seeds(name)).generate_state(1)[0])
-        baskets, lookahead = bool(self.settings.data.baskets), 0.0 if generates else dense.lookahead
-        batcher = Batcher(
-            self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed, lookahead
-        )
+        baskets = bool(self.settings.data.baskets)
+        batcher = Batcher(self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed)
         epochs = epochs_for(self.settings, generates, batcher.targets)
         plan = Plan(name, settings.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1), settings, seed)
         stop_at = max(round(self.shares.get(name, 1.0) * plan.steps), 1)

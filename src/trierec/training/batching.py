@@ -42,7 +42,6 @@ class Batcher:
         targets: The targets in a batch, at most.
         packed: Put a target in every slot; otherwise make one example per prefix, with its target in the last slot.
         baskets: A slot's target is drawn from the next basket, in place of being the next event.
-        lookahead: The chance, again and again, that a target is replaced by the event after it.
     """
 
     def __init__(
@@ -53,9 +52,8 @@ class Batcher:
         packed: bool = True,
         baskets: bool = False,
         seed: int = 0,
-        lookahead: float = 0.0,
     ) -> None:
-        self.sequences, self.slots, self.packed, self.seed, self.lookahead = sequences, slots, packed, seed, lookahead
+        self.sequences, self.slots, self.packed, self.seed = sequences, slots, packed, seed
         events = np.arange(len(sequences.items))
         opens = ~sequences.tied if baskets else np.ones(len(events), dtype=bool)
         openings = np.append(np.flatnonzero(opens), [len(events)] * 2)
@@ -89,8 +87,6 @@ class Batcher:
         self._epoch, sequences, inputs = epoch, self.sequences, self._inputs
         random = np.random.default_rng([self.seed, epoch])
         chosen = self._next[inputs] + random.integers(self._next_size[inputs])
-        if self.lookahead:
-            chosen += (random.geometric(1 - self.lookahead, len(inputs)) - 1) % (sequences.ages[chosen] + 1)
         self._targets = np.full(len(sequences.items), -1)
         self._targets[inputs] = sequences.items[chosen]
         if not self.packed:

@@ -39,7 +39,7 @@ class SparseScorer(FlatScorer):
 
     def score(self, state: sparse.csr_array, items: Tensor) -> Tensor:
         rows = np.repeat(np.arange(len(items)), items.shape[1])
-        return self._scores(state[rows, items.flatten().cpu().numpy()].reshape(items.shape), self.counts[items])
+        return self._scores(state[rows, items.flatten().cpu().numpy().copy()].reshape(items.shape), self.counts[items])
 
     def _scores(self, evidence: np.ndarray, counts: Tensor) -> Tensor:
         evidence_ = torch.as_tensor(evidence, dtype=torch.float32, device=self.device)
