@@ -1,0 +1,5 @@
+"""`trierec compare`."""
+
+
+def compare() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`trierec report`."""
+
+
+def report() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`trierec reproduce`."""
+
+
+def reproduce() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`trierec restore`."""
+
+
+def restore() -> None:
+    raise NotImplementedError

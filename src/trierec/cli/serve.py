@@ -1,0 +1,5 @@
+"""`trierec serve`."""
+
+
+def serve() -> None:
+    raise NotImplementedError
