@@ -1,5 +1,8 @@
 """Scorers that compare one vector for the history with one vector per item."""
 
+import sys
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -28,7 +31,8 @@ class VectorScorer(FlatScorer):
         super().__init__(facts)
         self.settings, self.history = settings, settings.history or 20
         met = np.argsort(-facts.counts, kind="stable")[: np.count_nonzero(facts.counts)]
-        met = met if facts.content is None else met[:MOST_ID_EMBEDDINGS]
+        self._room = sys.maxsize - 1 if facts.content is None else MOST_ID_EMBEDDINGS
+        met = met[: self._room]
         rows = np.zeros(len(facts.counts), dtype=np.int64)
         rows[met] = np.arange(1, len(met) + 1)
         self.register_buffer("rows", torch.from_numpy(rows))
@@ -46,6 +50,15 @@ class VectorScorer(FlatScorer):
     def item_vectors(self, items: Tensor) -> Tensor:
         """Return the vectors whose dot product with a state is the items' logit."""
         return self.embedding(self.rows[items])
+
+    def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        self.rows = nn.functional.pad(self.rows, (0, len(self.counts) - len(self.rows)))
+        met = ((self.rows == 0) & (self.counts > 0)).nonzero()[:, 0]
+        weight = self.embedding.weight.data
+        met = met[self.counts[met].argsort(descending=True, stable=True)][: max(self._room + 1 - len(weight), 0)]
+        self.rows[met] = torch.arange(len(met), device=self.device) + len(weight)
+        # An item's first embedding is the one that it shared, so its scores do not jump.
+        self.embedding = nn.Embedding.from_pretrained(torch.cat([weight, weight[:1].expand(len(met), -1)]), False)
 
     def forward(self, batch: Batch) -> Tensor:
         states = self.states(batch)
@@ -73,7 +86,7 @@ class VectorScorer(FlatScorer):
         chances = (weights * (count / weights.sum())).clamp_(max=1)
         return (torch.rand_like(chances) < chances).nonzero()[:, 0], chances
 
-    def train(self, mode: bool = True) -> "VectorScorer":
+    def train(self, mode: bool = True) -> Self:
         super().train(mode)
         with torch.no_grad():
             items = torch.arange(0 if mode else len(self.counts), device=self.device)

@@ -86,6 +86,9 @@ class Generator(Scorer):
         prior = self.settings.popularity_prior * self.trie.totals(self.counts.double() + 1).log().float()
         self.register_buffer("prior", prior, persistent=False)
 
+    def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        self.set_trie(self.trie if codes is None else Trie(codes))
+
     def embed(self, codes: Tensor) -> Tensor:
         """Return the embeddings of semantic IDs or their prefixes, `[..., up to levels, width]`."""
         depth = codes.shape[-1]

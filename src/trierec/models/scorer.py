@@ -1,7 +1,8 @@
 """The interface that generators, dense scorers and baselines share."""
 
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -54,11 +55,13 @@ class Scorer(nn.Module):
     Attributes:
         history: The slots in a row of its batches.
         packed: Whether it trains on packed windows with a target in every slot, or on one example per row.
+        effort: Its automatic number of epochs is multiplied by this.
         counts: The training events of each item.
     """
 
     history: int = 1
     packed: bool = True
+    effort: float = 1.0
     counts: Tensor
 
     def __init__(self, facts: Facts) -> None:
@@ -72,6 +75,25 @@ class Scorer(nn.Module):
 
     def count(self, training: Sequences) -> None:
         """Take whatever is counted rather than learned from the training events. Called before training."""
+
+    def grown(
+        self, counts: np.ndarray, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None = None
+    ) -> Self:
+        """Return a copy for a catalogue in which items were appended or changed.
+
+        Args:
+            counts: The training events of every item, none fewer than before.
+            content: The features of every item, if the model has them.
+            like: For each appended item, the old item most like it, if that is known.
+            codes: Every item's semantic ID, for a generator.
+        """
+        copy = deepcopy(self)
+        copy.counts = torch.tensor(counts, dtype=torch.int64, device=self.device)
+        copy.grow(content, like, codes)
+        return copy.train(self.training)
+
+    def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        """Bring whatever is kept per item up to the length of `counts`, in place. See `grown`."""
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the training loss, as a mean over the batch's targets."""

@@ -25,12 +25,12 @@ def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     return override(settings, {key: value for key, value in chosen.items() if _get(tree, key) is None})
 
 
-def epochs_for(settings: Settings, generator: bool, targets: int) -> float:
+def epochs_for(settings: Settings, generator: bool, targets: int, effort: float = 1.0) -> float:
     """Return a part's epochs. Past a certain size of log, the work grows with the root of the size."""
     if asked := (settings.training.epochs if generator else settings.dense.epochs or settings.training.epochs):
         return asked
     epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)
-    wanted = min(epochs, epochs * (budget / epochs / targets) ** 0.6)
+    wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** 0.6)
     return round(wanted) if wanted >= 1 else wanted
 
 

@@ -161,7 +161,7 @@ class PartTrainer:
         seed = int(np.random.SeedSequence(self._seeds(name)).generate_state(1)[0])
         baskets = bool(self.settings.data.baskets)
         batcher = Batcher(self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed)
-        epochs = epochs_for(self.settings, generates, batcher.targets)
+        epochs = epochs_for(self.settings, generates, batcher.targets, scorer.effort)
         plan = Plan(name, settings.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1), settings, seed)
         stop_at = max(round(self.shares.get(name, 1.0) * plan.steps), 1)
         validate = None if self.validation is None else lambda: self._validate(scorer)

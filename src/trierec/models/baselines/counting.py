@@ -93,6 +93,9 @@ class Cooccurrence(SparseScorer):
         pairs.eliminate_zeros()
         self.pairs = pairs
 
+    def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        self.pairs.resize((len(self.counts),) * 2)
+
     def encode(self, histories: Sequences) -> sparse.csr_array:
         histories = histories.newest(self.history)
         return self._by_history(histories, self.age_decay**histories.ages) @ self.pairs

@@ -1,5 +1,6 @@
 """SASRec with a softmax. With item content it is the dense scorer of the fused models."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -65,10 +66,16 @@ class SASRec(VectorScorer):
                 self.project = nn.Linear(facts.content.shape[1], settings.width, bias=False)
             else:
                 self.project = CodeSum(facts.content.shape[1], settings.width)
+            self.embedding.weight.data[0] = 0
         self.recency = nn.Parameter(recency_slopes(settings.heads, self.history))
         self.input_norm, self.norm = nn.LayerNorm(settings.width), nn.LayerNorm(settings.width)
         self.dropout = Dropout(settings.input_dropout)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+
+    def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        super().grow(content, like, codes)
+        if self.project is not None:
+            self.content = torch.as_tensor(content, device=self.device)
 
     def embed(self, items: Tensor) -> Tensor:
         """Return the items' vectors before they are normalised."""
