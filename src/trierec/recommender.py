@@ -142,6 +142,7 @@ class Recommender:
         allow: Iterable | None = None,
         deny: Iterable | None = None,
         titles: bool = False,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """Return `user_id`, `item_id`, `score`, `rank` and `fallback`: the top k for each user and each history.
 
@@ -157,13 +158,14 @@ class Recommender:
             allow: The only item IDs that may be recommended.
             deny: Item IDs that may not.
             titles: Add a column `title`, if the catalogue has titles.
+            explain: Add a column `because`: the IDs of up to three items of the history, nearest first.
         """
         answerer = self._ready
         requests = self._requests(users, histories)
         mask = answerer.mask(where, _listed(allow, "allow"), _listed(deny, "deny"))
         queries = [answerer.query(user, history, k, exclude_seen, mask) for user, history in requests]
         labels = [user for user, _ in requests]
-        return recommendations_table(answerer.model, labels, queries, answerer.answer(queries), titles)
+        return recommendations_table(answerer, labels, queries, titles, explain)
 
     def semantic_ids(self) -> pd.DataFrame:
         """Return `item_id` and `semantic_id`, with `semantic_id_2` and so on for further tries."""

@@ -25,6 +25,7 @@ def recommend(
     where: Annotated[str | None, typer.Option(metavar="JSON", help='Such as {"price": {"lte": 20}}.')] = None,
     allow: Annotated[Path | None, typer.Option(metavar="FILE", help="The only item IDs to recommend.")] = None,
     deny: Annotated[Path | None, typer.Option(metavar="FILE", help="Item IDs never to recommend.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add the nearest items of the history.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table; the suffix is the format.")] = None,
     device: Device = "auto",
 ) -> None:
@@ -51,12 +52,15 @@ def recommend(
         allow=allowed,
         deny=denied,
         titles=True,
+        explain=explain,
     )
     if table.empty:
         print("No item passes the filters.", file=sys.stderr)
     if unknown := table.loc[table["fallback"], "user_id"].nunique():
         print(f"Nothing is known of {unknown:,} of the users; they get recently popular items.", file=sys.stderr)
     if out is None:
+        if explain:
+            table["because"] = [", ".join(map(str, ids)) for ids in table["because"]]
         print_table(table if unknown else table.drop(columns="fallback"))
     else:
         write_table(table, out)

@@ -14,6 +14,7 @@ from trierec.data.ids import IdIndex
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
 from trierec.models.scorer import Filter
+from trierec.pipeline.explanations import nearest_in_history
 from trierec.pipeline.model import Model
 from trierec.retrieval.fusion import FUSED, chunks
 
@@ -130,6 +131,10 @@ class Answerer:
                     count = min(int(np.isfinite(scores).sum()), query.k)
                     answers[numbers[row]] = Answer(items[:count], scores[:count], fallback=False)
         return [answers[number] for number in range(len(queries))]
+
+    def explain(self, query: Query, answer: Answer, count: int = 3) -> list[np.ndarray]:
+        """Return, for each recommended item, the `item_num`s of up to `count` items of the history, nearest first."""
+        return nearest_in_history(self.model, query.items, answer.items, count)
 
     def _known(self, ids: Iterable) -> np.ndarray:
         found = self.item_index.find(ids)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trierec.errors import TrieRecError
-from trierec.pipeline.answers import NOTHING, Answer, Query
+from trierec.pipeline.answers import NOTHING, Answerer, Query
 from trierec.pipeline.model import Model
 from trierec.semantic_ids.health import health
 from trierec.semantic_ids.text import item_texts, title_column
@@ -17,9 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 def recommendations_table(
-    model: Model, labels: Sequence[Any], queries: Sequence[Query], answers: Sequence[Answer], titles: bool
+    answerer: Answerer, labels: Sequence[Any], queries: Sequence[Query], titles: bool, explain: bool
 ) -> pd.DataFrame:
-    """Return one row per recommended item. A known user's ID comes back as the log had it."""
+    """Answer the queries with one row per recommended item. A known user's ID comes back as the log had it."""
+    model, answers = answerer.model, answerer.answer(queries)
     if model.customers is not None:
         known = model.customers.ids.take([max(query.user, 0) for query in queries]).tolist()
         labels = [label if q.user < 0 else id for label, q, id in zip(labels, queries, known, strict=True)]
@@ -36,6 +37,10 @@ def recommendations_table(
     )
     if titles and (column := title_column(model.items)):
         table["title"] = item_texts(model.items.take(items), [column])
+    if explain:
+        ids = model.items["item_id"].array
+        reasons = (each for pair in zip(queries, answers, strict=True) for each in answerer.explain(*pair))
+        table["because"] = pd.Series([ids.take(each).tolist() for each in reasons], dtype=object)
     unknown = {label: query.unknown for label, query in zip(labels, queries, strict=True) if query.unknown}
     if unknown:
         count, first = sum(map(len, unknown.values())), next(iter(unknown.values()))[0]
