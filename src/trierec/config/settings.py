@@ -138,7 +138,7 @@ class TrainingSettings(Section):
     """Passes over the training events, for every part. Unset, it follows the size of the log."""
 
     minutes: PositiveFloat | None = None
-    """A time budget for training all parts. It is turned into step counts, which are stored in training.steps."""
+    """A time budget, from the end of reading to the end of the test. It becomes the counts in training.steps."""
 
     steps: dict[str, PositiveInt] = Field(default_factory=dict)
     """Step counts by the name of the part. They override epochs and minutes."""

@@ -38,7 +38,7 @@ class Distilled(nn.Module):
         states = teacher.states(batch)[:, -targets.shape[1] :][targets >= 0]
         targets, levels = targets[targets >= 0], min(LEVELS, trie.levels)
         items, chances = teacher.sample_items(MOST_ITEMS)
-        items = torch.cat([items, targets]).unique()
+        items, chances = torch.cat([items, targets]).unique(), chances.index_fill(0, targets, 1.0)
         # Cosine logits are bounded, so the exponent cannot overflow.
         mass = torch.addmm(-chances[items, None].log(), teacher.table[items], states.T).float().exp_()
         nodes, columns, masses = trie.paths[items, levels], torch.arange(len(targets), device=items.device), []

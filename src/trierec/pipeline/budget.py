@@ -1,5 +1,8 @@
 """How long each part trains, and the settings that follow from the shape of the data."""
 
+import time
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from trierec.config.presets import override
@@ -32,6 +35,31 @@ def epochs_for(settings: Settings, generator: bool, targets: int, effort: float 
     epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)
     wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** 0.6)
     return round(wanted) if wanted >= 1 else wanted
+
+
+@dataclass
+class Clock:
+    """Shares out a time budget. What one part leaves or overruns goes to, or comes from, those after it.
+
+    Attributes:
+        seconds: The budget, which runs from `started`.
+        claims: The weight of each part that is still to train.
+    """
+
+    seconds: float
+    started: float = field(default_factory=time.monotonic)
+    claims: dict[str, float] = field(default_factory=dict)
+
+    def share_out(self, claims: dict[str, float]) -> None:
+        """Name the parts. If encoding the text has used up the budget, training still gets a quarter of it."""
+        self.claims = claims
+        self.started = max(self.started, time.monotonic() - 0.75 * self.seconds)
+
+    def take(self, name: str) -> float:
+        """Return the seconds for a part's steps. A fifth of the time left is kept for validation and the test."""
+        claim = self.claims.pop(name, 1.0)
+        left = self.started + self.seconds - time.monotonic()
+        return 0.8 * max(left, 0.02 * self.seconds) * claim / (claim + sum(self.claims.values()))
 
 
 def _get(tree: dict, key: str) -> object:

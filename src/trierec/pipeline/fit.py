@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
 from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
-from trierec.pipeline.budget import follow_data
+from trierec.pipeline.budget import Clock, follow_data
 from trierec.pipeline.content import Content, Features
 from trierec.pipeline.model import Customers, Model
 from trierec.pipeline.parts import Part, PartTrainer
@@ -32,14 +33,26 @@ def fit(
 ) -> Model:
     """Train the parts, choose their mix on validation, and test. With `all_data`, then train again on every event."""
     settings, split = follow_data(settings, dataset), dataset.split
+    minutes = settings.training.minutes
+    clock = Clock(60 * minutes / (1 + all_data)) if minutes else None
     if not (settings.ensemble.tries or settings.ensemble.dense):
         content = Content([])
     content = content.encoded(dataset.items, settings.text.encoder, str(device), progress)
     features = Features.of(content)
     trainer = PartTrainer(
-        settings, dataset.items, content, features, split.training, split.validation, seed, device, progress
+        settings,
+        dataset.items,
+        content,
+        features,
+        split.training,
+        split.validation,
+        seed,
+        device,
+        progress,
+        clock=clock,
     )
     parts = trainer.train_all()
+    settings = override(settings, {"training.steps": settings.training.steps | trainer.steps})
     ensemble = _evenly_mixed(parts, settings)
     if len(parts) > 1:
         queries = split.validation.sample(settings.ensemble.validation_users)
@@ -48,7 +61,7 @@ def fit(
         progress("Choosing the mix", 1, 1)
     results, ranked = measure(ensemble, split, progress)
     if all_data:
-        parts = replace(trainer, training=split.sequences, validation=None, log=[]).train_all()
+        parts = replace(trainer, training=split.sequences, validation=None, log=[], clock=None).train_all()
         results["refitted"] = True
     return Model(
         preset=preset,

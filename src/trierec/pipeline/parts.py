@@ -21,7 +21,7 @@ from trierec.models.dense import VectorScorer
 from trierec.models.distillation import Distilled
 from trierec.models.generator import Generator
 from trierec.models.scorer import Facts, Scorer
-from trierec.pipeline.budget import epochs_for
+from trierec.pipeline.budget import Clock, epochs_for
 from trierec.pipeline.content import Content, Features
 from trierec.progress import Progress
 from trierec.retrieval.fusion import FUSED, Ensemble
@@ -29,7 +29,7 @@ from trierec.semantic_ids.collisions import adopt_ids
 from trierec.semantic_ids.tokenizer import ItemTokenizer
 from trierec.training.batching import Batcher
 from trierec.training.devices import seeded
-from trierec.training.loop import Plan, train
+from trierec.training.loop import Plan, seconds_per_step, train
 
 EVENTS_PER_ITEM = 50
 """From this many training events per item, an `auto` trie is made from behaviour rather than content."""
@@ -64,6 +64,8 @@ class PartTrainer:
         validation: The queries that choose each part's best round. Without them, `shares` says where to stop.
         shares: For each part, the share of its steps after which its best round came.
         log: One record per round of each part, filled as they train.
+        clock: The time budget, if there is one.
+        steps: The steps that it gave each part.
     """
 
     settings: Settings
@@ -77,6 +79,8 @@ class PartTrainer:
     progress: Progress
     shares: dict[str, float] = field(default_factory=dict)
     log: list[dict[str, Any]] = field(default_factory=list)
+    clock: Clock | None = None
+    steps: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.facts = Facts(np.bincount(self.training.items, minlength=len(self.items)), len(self.training))
@@ -89,9 +93,12 @@ class PartTrainer:
             raise TrieRecError("The model has no parts. Set ensemble.tries, ensemble.dense or ensemble.baselines.")
         builders = {name: look_up(BASELINES, name, "baseline") for name in wanted.baselines}
         sources = [self._source(each) for each in wanted.tries]
-        for number, source in enumerate(sources):
-            twin = sources[:number].count(source)
-            name = f"generator-{source}" + (f"-{twin + 1}" if twin else "")
+        twins = [sources[:number].count(source) for number, source in enumerate(sources)]
+        names = [f"generator-{s}" + (f"-{twin + 1}" if twin else "") for s, twin in zip(sources, twins, strict=True)]
+        if self.clock is not None:
+            dense = max(wanted.dense, "behaviour" in sources or bool(sources and self.settings.model.distillation))
+            self.clock.share_out(dict.fromkeys(names, 2.0) | {f"dense-{n + 1}": 1.0 for n in range(dense)})
+        for name, source, twin in zip(names, sources, twins, strict=True):
             parts[name] = self.generator(name, source, twin)
         for number in range(wanted.dense):
             parts[f"dense-{number + 1}"] = Part(self.dense(number), "dense")
@@ -162,7 +169,12 @@ class PartTrainer:
         baskets = bool(self.settings.data.baskets)
         batcher = Batcher(self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed)
         epochs = epochs_for(self.settings, generates, batcher.targets, scorer.effort)
-        plan = Plan(name, settings.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1), settings, seed)
+        steps = settings.steps.get(name) or self.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1)
+        if self.clock is not None and name not in settings.steps:
+            affordable = self.clock.take(name) / seconds_per_step(objective or scorer, batcher, settings)
+            most = epochs_for(self.settings, generates, 1, scorer.effort) * batcher.steps_per_epoch
+            steps = self.steps[name] = max(round(min(affordable, most)), 1)
+        plan = Plan(name, steps, settings, seed)
         stop_at = max(round(self.shares.get(name, 1.0) * plan.steps), 1)
         validate = None if self.validation is None else lambda: self._validate(scorer)
         records = train(objective or scorer, batcher, plan, validate, self.progress, stop_at)

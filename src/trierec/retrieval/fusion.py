@@ -92,10 +92,10 @@ def _union(proposals: list[dict[str, Ranking]]) -> tuple[Tensor, list[Tensor]]:
     items = torch.cat(lists, 1).sort(1).values
     items[:, 1:].masked_fill_(items[:, 1:] == items[:, :-1], -1)
     items = items.sort(1, descending=True).values[:, : max(int((items >= 0).sum(1).max()), 1)].flip(1).contiguous()
-    masks = [
-        torch.zeros_like(items, dtype=torch.bool).scatter_(1, torch.searchsorted(items, each), True) for each in lists
+    hits = [
+        torch.zeros_like(items).scatter_add_(1, torch.searchsorted(items, each), (each >= 0).long()) for each in lists
     ]
-    return items.clamp(min=0), [mask & (items >= 0) for mask in masks]
+    return items.clamp(min=0), [each > 0 for each in hits]
 
 
 def seen_pairs(histories: Sequences, device: torch.device, wanted: np.ndarray | None = None) -> Tensor:

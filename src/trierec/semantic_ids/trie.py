@@ -37,7 +37,8 @@ class Trie(nn.Module):
 
     def __init__(self, codes: np.ndarray | Tensor | list[list[int]]) -> None:
         super().__init__()
-        table = np.array(codes.cpu().numpy() if isinstance(codes, Tensor) else codes)
+        ragged = isinstance(codes, list) and len({np.size(row) for row in codes}) > 1
+        table = np.array([] if ragged else codes.cpu().numpy() if isinstance(codes, Tensor) else codes)
         if table.ndim != 2 or not table.size or table.dtype.kind not in "iu" or table.min() < 0:
             raise TrieRecError("A trie needs one row of non-negative integers per item, all of one length.")
         self.items, self.levels = table.shape

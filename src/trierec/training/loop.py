@@ -62,6 +62,17 @@ class Stepper:
         return loss.item()
 
 
+def seconds_per_step(model: nn.Module, batcher: Batcher, settings: TrainingSettings) -> float:
+    """Time steps for about a second, and leave the weights and the random state as they were."""
+    step, seconds = Stepper(model.train(), settings), []
+    with seeded(0, device=step.device):
+        while len(seconds) < 3 or (len(seconds) < 30 and sum(seconds[1:]) < 1):
+            started = time.perf_counter()
+            step(batcher.batch(len(seconds) % batcher.steps_per_epoch), rate=0.0)
+            seconds.append(time.perf_counter() - started)
+    return float(np.mean(seconds[1:]))
+
+
 def train(
     model: nn.Module,
     batcher: Batcher,
