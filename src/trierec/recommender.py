@@ -16,14 +16,15 @@ from trierec.data.ids import spell
 from trierec.data.logs import read_histories
 from trierec.data.tables import Source
 from trierec.errors import TrieRecError
-from trierec.pipeline import results
+from trierec.pipeline import catalogue, results
 from trierec.pipeline.answers import Answerer
 from trierec.pipeline.fit import fit
 from trierec.pipeline.inputs import describe_data, read_inputs
 from trierec.pipeline.model import Model
 from trierec.pipeline.tables import health_table, recommendations_table, semantic_id_table
+from trierec.pipeline.update import Update, update
 from trierec.progress import Progress, silent
-from trierec.storage import codec
+from trierec.storage import codec, folder
 from trierec.training.devices import pick_device
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class Recommender:
         self.device, self.progress = pick_device(device), progress
         self._asked = resolve(preset, model, settings)
         self._answerer: Answerer | None = None
+        self._loaded_from: dict[Path, str] = {}
 
     @property
     def settings(self) -> Settings:
@@ -111,7 +113,48 @@ class Recommender:
             all_data=all_data,
             progress=self.progress,
         )
+        self._answerer, self._loaded_from = Answerer(trained), {}
+        return self
+
+    def update(
+        self,
+        interactions: Source,
+        items: Source | None = None,
+        embeddings: Source | None = None,
+        semantic_ids: Source | None = None,
+        all_data: bool = False,
+        *,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Update:
+        """Train on from the present weights, and take the result only if it is no worse on held-out events.
+
+        New events, users and items are kept either way. The other tables are as in `add_items`, except that a removed
+        item stays removed.
+
+        Args:
+            interactions: The newer events, or the whole log again. No event is counted twice.
+            all_data: If the result is taken, train it again with the held-out events too.
+            settings: For this update alone: its budget and rates, and how its files are read.
+        """
+        inputs = (interactions, items, embeddings, semantic_ids)
+        trained, outcome = update(self._trained, *inputs, settings or {}, all_data, self.progress)
         self._answerer = Answerer(trained)
+        return outcome
+
+    def add_items(self, items: Source, embeddings: Source | None = None, semantic_ids: Source | None = None) -> Self:
+        """Add new items, change known ones and bring removed ones back, without training. No semantic ID moves.
+
+        Args:
+            items: `item_id` and any columns. A known item keeps the columns that this table lacks.
+            embeddings: The new items' vectors, if the model was trained on given ones.
+            semantic_ids: Their semantic IDs, if it was trained on given ones.
+        """
+        self._answerer = Answerer(catalogue.add_items(self._trained, items, embeddings, semantic_ids, self.progress))
+        return self
+
+    def remove_items(self, ids: Iterable) -> Self:
+        """Stop recommending some items. They still count in histories, and `add_items` brings them back."""
+        self._answerer = Answerer(catalogue.remove_items(self._trained, _listed(ids, "The items to remove") or []))
         return self
 
     def evaluate(self, exclude_seen: bool | None = None, *, beam: int | None = None) -> pd.DataFrame:
@@ -129,7 +172,10 @@ class Recommender:
             ensemble = replace(trained.ensemble, settings=override(trained.settings, {"search.beam": beam}).search)
             figures, _ = results.measure(ensemble, trained.customers.split, self.progress)
         exclude_seen = bool(trained.settings.data.exclude_seen if exclude_seen is None else exclude_seen)
-        return results.as_frame(trained.name, trained.settings, figures, exclude_seen)
+        frame = results.as_frame(trained.name, trained.settings, figures, exclude_seen)
+        if trained.results.get("updated"):
+            frame["protocol"] = "held out by the last update, " + frame["protocol"].str.partition(", ")[2]
+        return frame
 
     def recommend(
         self,
@@ -176,17 +222,33 @@ class Recommender:
         return health_table(self._trained)
 
     def save(self, path: str | os.PathLike[str], *, histories: bool = True) -> None:
-        """Save to a new or empty folder, or over a model. With `histories=False`, no customer's data is written."""
-        codec.save(self._trained, Path(path).expanduser(), histories)
+        """Save to a new or empty folder, or over a model, which `restore` can then bring back.
+
+        Saving to the folder that this model was loaded from is refused if another writer has changed it since.
+
+        Args:
+            histories: With False, no customer's data is written, and none is left of the previous version.
+        """
+        target = Path(path).expanduser()
+        checksum = codec.save(self._trained, target, histories, self._loaded_from.get(target.resolve()))
+        if target.resolve() in self._loaded_from:
+            self._loaded_from = {target.resolve(): checksum}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> Self:
         """Open a saved model."""
         self = cls(device=device, progress=progress)
-        trained = codec.load(Path(path).expanduser(), self.device)
+        source = Path(path).expanduser()
+        trained, checksum = codec.load_version(source, self.device)
         self.preset, self.model, self.seed, self._asked = trained.preset, trained.method, trained.seed, trained.settings
-        self._answerer = Answerer(trained)
+        self._answerer, self._loaded_from = Answerer(trained), {source.resolve(): checksum}
         return self
+
+    @classmethod
+    def restore(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> Self:
+        """Put a folder back as it was before its last save, and open it. Restoring again undoes that."""
+        folder.restore(Path(path).expanduser())
+        return cls.load(path, device=device, progress=progress)
 
     @property
     def _ready(self) -> Answerer:

@@ -15,6 +15,8 @@ ExcludeSeen = Annotated[
     bool | None,
     typer.Option("--exclude-seen/--include-seen", help="Drop or keep a user's past items. Default: as the model says."),
 ]
+Embeddings = Annotated[Path | None, typer.Option(metavar="FILE", help="Item vectors, in place of text.")]
+SemanticIds = Annotated[Path | None, typer.Option(metavar="FILE", help="Ready IDs for the first trie.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings, by section.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; repeatable.")]
 

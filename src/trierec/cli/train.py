@@ -1,44 +1,54 @@
 """`trierec train`."""
 
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from trierec.cli.options import Assignments, Config, Device, gather_settings
+from trierec.cli.options import Assignments, Config, Device, Embeddings, SemanticIds, gather_settings
 from trierec.cli.output import print_metrics, print_table, progress_bars
+from trierec.errors import TrieRecError
 
 
 def train(
     log: Annotated[Path, typer.Argument(metavar="LOG", help="The events: user_id, item_id, timestamp.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder: new, empty, or an older model.")],
     items: Annotated[Path | None, typer.Option(metavar="FILE", help="The catalogue: item_id and any columns.")] = None,
-    embeddings: Annotated[Path | None, typer.Option(metavar="FILE", help="Item vectors, in place of text.")] = None,
-    semantic_ids: Annotated[Path | None, typer.Option(metavar="FILE", help="Ready IDs for the first trie.")] = None,
-    preset: Annotated[str, typer.Option(metavar="NAME", help="default, generative or paper.")] = "default",
+    embeddings: Embeddings = None,
+    semantic_ids: SemanticIds = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="default, generative or paper.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A method, such as tiger or sasrec.")] = None,
     epochs: Annotated[float | None, typer.Option(metavar="N", help="Passes over the log, for every part.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="A time budget for training.")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="The random seed.")] = 0,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The random seed; 0 unless given.")] = None,
     keep_last: Annotated[int | None, typer.Option(metavar="N", help="Keep each user's newest N events.")] = None,
     config: Config = None,
     assignments: Assignments = None,
     all_data: Annotated[bool, typer.Option("--all-data", help="After testing, refit on every event.")] = False,
+    source: Annotated[Path | None, typer.Option("--from", metavar="DIR", help="Update this model.")] = None,
     no_histories: Annotated[bool, typer.Option("--no-histories", help="Save no customer's data.")] = False,
     device: Device = "auto",
 ) -> None:
-    """Train a model on a log, test it and save it."""
+    """Train a model on a log, test it and save it. With --from, update a model on newer events."""
     from trierec.config.presets import resolve
     from trierec.storage.folder import check_target
 
     flags = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last}
     settings = gather_settings(config, assignments, flags)
+    if source is not None:
+        fixed = {"preset": preset, "model": model, "seed": seed}
+        _update(
+            source, out, (log, items, embeddings, semantic_ids), settings, fixed, all_data, not no_histories, device
+        )
+        return
+    preset = "default" if preset is None else preset
     resolve(preset, model, settings)
     check_target(out)
     from trierec.recommender import Recommender
 
     with progress_bars() as progress:
-        recommender = Recommender(preset, model, seed, settings, device=device, progress=progress)
+        recommender = Recommender(preset, model, seed or 0, settings, device=device, progress=progress)
         recommender.fit(log, items, embeddings, semantic_ids, all_data)
     recommender.save(out, histories=not no_histories)
     if not (health := recommender.health()).empty:
@@ -47,3 +57,34 @@ def train(
         print()
     print_metrics(recommender.evaluate())
     print(f"\nSaved to {out}")
+
+
+def _update(
+    source: Path,
+    out: Path,
+    inputs: tuple[Path, Path | None, Path | None, Path | None],
+    settings: dict[str, Any],
+    fixed: dict[str, Any],
+    all_data: bool,
+    histories: bool,
+    device: str,
+) -> None:
+    from trierec.storage.folder import changing, check_target, read_config
+
+    stored = read_config(source)
+    for name, value in fixed.items():
+        if value not in (None, stored[name]):
+            raise TrieRecError(f"An update keeps the model's --{name}. Leave it out, or train afresh without --from.")
+    check_target(out)
+    from trierec.recommender import Recommender
+
+    in_place = out.resolve() == source.resolve()
+    with changing(out) if in_place else nullcontext(), progress_bars() as progress:
+        recommender = Recommender.load(source, device=device, progress=progress)
+        outcome = recommender.update(*inputs, all_data, settings=settings)
+        if in_place and histories and not (outcome.new_events or outcome.accepted or any(inputs[1:])):
+            # Saving the same model again would push out the previous version.
+            print(f"{outcome}\n{out} is left as it was.")
+            return
+        recommender.save(out, histories=histories)
+    print(f"{outcome}\nSaved to {out}")

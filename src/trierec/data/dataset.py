@@ -63,11 +63,15 @@ def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | No
         sequences = sequences.newest(settings.keep_last)
         dropped[f"before a user's last {settings.keep_last}"] = len(events) - len(sequences.items)
     split = make_split(sequences, settings)
-    repeats = repeat_rate(split.training)
-    summary = {
-        "rows": log.rows,
-        "dropped": {reason: count for reason, count in dropped.items() if count},
-        "notes": log.notes,
+    dropped = {reason: count for reason, count in dropped.items() if count}
+    summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes} | summarise(split, items, users)
+    return Dataset(items, users, split, summary)
+
+
+def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, Any]:
+    """Return the counts and rates of a split log."""
+    sequences, repeats = split.sequences, repeat_rate(split.training)
+    return {
         "users": len(users),
         "items": len(items),
         "events": len(sequences.items),
@@ -81,7 +85,6 @@ def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | No
         "baskets": bool(split.baskets),
         "fingerprint": split.fingerprint(hashes(items["item_id"]), hashes(users)),
     }
-    return Dataset(items, users, split, summary)
 
 
 def to_sequences(events: pd.DataFrame, users: pd.Series, items: pd.Series, tie_seed: int | None = None) -> Sequences:

@@ -76,7 +76,7 @@ def read_log(source: Source, settings: ReadingSettings = DEFAULTS, items: pd.Dat
             )
         items = append_items(items, absent)
     if settings.item_rules:
-        items = items[matches(items, _item_rules(settings, items, rows.item))].reset_index(drop=True)
+        items = items[passing_items(items, settings, rows.item)].reset_index(drop=True)
         allowed = _among(events["item_id"], items["item_id"])
         rows.drop_kept("item rules", ~allowed)
         events = events[allowed].reset_index(drop=True)
@@ -100,13 +100,17 @@ def _among(ids: pd.Series, known: pd.Series) -> np.ndarray:
     return (pd.Index(known.unique()).get_indexer(distinct) >= 0)[codes]
 
 
-def _item_rules(settings: ReadingSettings, items: pd.DataFrame, item_column: str) -> dict[str, Any]:
-    """Let a rule call the item's ID by its name in the log."""
+def passing_items(items: pd.DataFrame, settings: ReadingSettings, item_column: str | None = None) -> np.ndarray:
+    """Mark the items that meet the item rules, which may call the ID by its name in the log.
+
+    Without that name, the rules are those of a trained model, so one that names no column can only mean the ID.
+    """
     rules = dict(settings.item_rules)
     for name in settings.item_rules:
-        if key(name) == key(item_column) and name not in items and "item_id" not in rules:
+        is_id = key(name) == key(item_column) if item_column else key(name) not in map(key, items)
+        if is_id and name not in items and "item_id" not in rules:
             rules["item_id"] = rules.pop(name)
-    return rules
+    return matches(items, rules)
 
 
 class _Rows:

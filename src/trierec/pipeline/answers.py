@@ -16,7 +16,8 @@ from trierec.errors import TrieRecError
 from trierec.models.scorer import Filter
 from trierec.pipeline.explanations import nearest_in_history
 from trierec.pipeline.model import Model
-from trierec.retrieval.fusion import FUSED, chunks
+from trierec.retrieval.fusion import FUSED, Ranking, chunks
+from trierec.retrieval.newcomers import Welcome
 
 NOTHING = np.zeros(0, dtype=np.int64)
 
@@ -57,6 +58,9 @@ class Answerer:
         self.model, self.ensemble = model, model.ensemble
         self.item_index, self.conditions = IdIndex(model.items["item_id"]), ConditionIndex(model.items)
         self._active = None if model.active.all() else model.active
+        self._welcome = None
+        if model.newcomers is not None and model.features is not None:
+            self._welcome = Welcome(self.ensemble, model.newcomers, model.features.values)
 
     @cached_property
     def user_index(self) -> IdIndex | None:
@@ -97,7 +101,7 @@ class Answerer:
         number = -1 if user is None or self.user_index is None else int(self.user_index.find([user])[0])
         items, times = NOTHING, np.zeros(0)
         if number >= 0 and self.model.customers is not None:
-            stored = self.model.customers.split.sequences.take(np.array([number]))
+            stored = self.model.customers.events.take(np.array([number]))
             items, times = stored.items, stored.times
         given = found[found >= 0]
         # A given history has no times. It follows the stored one, as one basket where the log has baskets.
@@ -126,7 +130,7 @@ class Answerer:
             histories = _histories([queries[number] for number in numbers])
             for rows in chunks(histories, self.ensemble, k):
                 batch = [queries[numbers[row]] for row in rows]
-                ranking = self.ensemble.rank(histories.take(rows), k, [self._filter(batch)])[0][FUSED]
+                ranking = self._rank(histories.take(rows), k, self._filter(batch))
                 for row, query, items, scores in zip(rows, batch, *(t.cpu().numpy() for t in ranking), strict=True):
                     count = min(int(np.isfinite(scores).sum()), query.k)
                     answers[numbers[row]] = Answer(items[:count], scores[:count], fallback=False)
@@ -135,6 +139,11 @@ class Answerer:
     def explain(self, query: Query, answer: Answer, count: int = 3) -> list[np.ndarray]:
         """Return, for each recommended item, the `item_num`s of up to `count` items of the history, nearest first."""
         return nearest_in_history(self.model, query.items, answer.items, count)
+
+    def _rank(self, histories: Sequences, k: int, allowed: Filter) -> Ranking:
+        if self._welcome is None:
+            return self.ensemble.rank(histories, k, [allowed])[0][FUSED]
+        return self._welcome.rank(histories, k, allowed)
 
     def _known(self, ids: Iterable) -> np.ndarray:
         found = self.item_index.find(ids)

@@ -1,17 +1,21 @@
 """Everything that a trained recommender consists of."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trierec.config.settings import Settings
+from trierec.data.merging import join
+from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.models.generator import Generator
 from trierec.pipeline.content import Features
 from trierec.pipeline.parts import Part
 from trierec.retrieval.fusion import Ensemble
+from trierec.retrieval.newcomers import Newcomers
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,19 @@ class Customers:
         split: Their events, and which were held out.
         ranked: What each evaluated test user was recommended: `user_num`, and a list of `item_num` for each of the
             protocols `seen_dropped` and `seen_kept`.
+        pending: Events from updates that left the weights as they were, a sequence for each of `ids`. Users who have
+            no others come last, and are not in the split.
     """
 
     ids: pd.Series
     split: Split
     ranked: pd.DataFrame
+    pending: Sequences | None = None
+
+    @cached_property
+    def events(self) -> Sequences:
+        """Every event of every user."""
+        return self.split.sequences if self.pending is None else join(self.split.sequences, self.pending)[0]
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,8 @@ class Model:
         summary: The data's counts and rates.
         results: The test figures: see `pipeline.results.measure`.
         log: One record per round of each part's training.
+        added_items: How many of the last items came after the first training.
+        newcomers: Those of them that have no training events yet, if the model has content to rank them by.
     """
 
     preset: str
@@ -63,11 +77,18 @@ class Model:
     summary: dict[str, Any]
     results: dict[str, Any]
     log: list[dict[str, Any]]
+    added_items: int = 0
+    newcomers: Newcomers | None = None
 
     @property
     def name(self) -> str:
         """The method or, without one, the preset."""
         return self.method or self.preset
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The training events of each item."""
+        return next(iter(self.parts.values())).scorer.counts.cpu().numpy()
 
     @property
     def ensemble(self) -> Ensemble:

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -15,7 +17,7 @@ from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
-from trierec.errors import look_up
+from trierec.errors import TrieRecError, look_up
 from trierec.models.baselines import BASELINES
 from trierec.models.baselines.sasrec import SASRec
 from trierec.models.generator import Generator
@@ -23,17 +25,26 @@ from trierec.models.scorer import Facts, Scorer
 from trierec.pipeline.content import Features
 from trierec.pipeline.model import Customers, Model
 from trierec.pipeline.parts import Part, dense_settings
+from trierec.retrieval.newcomers import Newcomers
 from trierec.semantic_ids.tokenizer import ItemTokenizer
 from trierec.storage import folder as folders
 from trierec.training.devices import seeded
 
+PERSONAL = ("users.parquet", "events.parquet", "ranked.parquet", "pending.parquet")
+"""The files that hold data about individual users."""
 
-def save(model: Model, folder: Path, histories: bool = True) -> None:
-    """Save a model, with or without what it holds about individual users."""
+T = TypeVar("T")
+
+
+def save(model: Model, folder: Path, histories: bool = True, replacing: str | None = None) -> str:
+    """Save a model, with or without what it holds about individual users, and return the folder's checksum.
+
+    With `replacing`, a checksum from `load_version`, a folder that has changed since is refused.
+    """
     tensors = {"active": torch.tensor(model.active), "trending": torch.tensor(model.trending)}
-    if model.features is not None:
-        arrays = vars(model.features).items()
-        tensors |= {f"features/{name}": torch.tensor(array) for name, array in arrays if array is not None}
+    for prefix, group in (("features", model.features), ("newcomers", model.newcomers)):
+        arrays = {} if group is None else vars(group)
+        tensors |= {f"{prefix}/{name}": torch.tensor(array) for name, array in arrays.items() if array is not None}
     parts = {}
     for name, part in model.parts.items():
         parts[name] = {"kind": part.kind, "source": part.source, "weight": model.weights[name]}
@@ -45,7 +56,7 @@ def save(model: Model, folder: Path, histories: bool = True) -> None:
             tensors |= {f"{name}/tokenizer/{key}": each for key, each in part.tokenizer.state().items()}
     figures = {"summary": model.summary, "results": model.results, "log": model.log}
     files: dict[str, Callable[[Path], object]] = {
-        "weights.safetensors": lambda path: save_file({k: v.cpu().contiguous() for k, v in tensors.items()}, path),
+        "weights.safetensors": partial(_save_tensors, tensors),
         "items.parquet": model.items.to_parquet,
         "metrics.json": lambda path: path.write_text(json.dumps(figures, indent=1), "utf-8"),
     }
@@ -57,23 +68,39 @@ def save(model: Model, folder: Path, histories: bool = True) -> None:
         "seed": model.seed,
         "settings": model.settings.model_dump(),
         "text_columns": model.text_columns,
+        "added_items": model.added_items,
         "parts": parts,
     }
-    folders.write(folder, config, files)
+    return folders.write(folder, config, files, () if "users.parquet" in files else PERSONAL, replacing)
 
 
 def load(folder: Path, device: torch.device) -> Model:
     """Open a saved model."""
-    config = folders.read_config(folder)
-    paths = folders.verified(folder, config)
+    return load_version(folder, device)[0]
+
+
+def load_version(folder: Path, device: torch.device) -> tuple[Model, str]:
+    """Open a saved model, and return the checksum that the folder had with it."""
+    return folders.read(folder, partial(_decode, device))
+
+
+def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    try:
+        save_file({name: each.cpu().contiguous() for name, each in tensors.items()}, path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+
+
+def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]) -> Model:
     settings, tensors = override(Settings(), config["settings"]), load_file(paths["weights.safetensors"])
     figures = json.loads(paths["metrics.json"].read_bytes())
-    arrays = {name: each.numpy() for name, each in _under(tensors, "features").items()}
-    features = Features(**arrays) if arrays else None
+    features, newcomers = _group(Features, tensors, "features"), _group(Newcomers, tensors, "newcomers")
+    # A part with a row for each user has rows only for those of the first training.
+    users = figures["summary"].get("first_users", figures["summary"]["users"])
     parts = {}
     for name, entry in config["parts"].items():
         own = _under(tensors, name)
-        scorer = _scorer(name, entry, own, settings, features, figures["summary"]["users"]).to(device).eval()
+        scorer = _scorer(name, entry, own, settings, features, users).to(device).eval()
         state = _under(own, "tokenizer")
         tokenizer = ItemTokenizer.from_state(settings.tokenizer, state) if state else None
         parts[name] = Part(scorer, entry["kind"], entry["source"], tokenizer)
@@ -90,8 +117,15 @@ def load(folder: Path, device: torch.device) -> Model:
         parts=parts,
         weights={name: entry["weight"] for name, entry in config["parts"].items()},
         customers=_customers(paths, bool(settings.data.baskets)) if "users.parquet" in paths else None,
+        added_items=config["added_items"],
+        newcomers=newcomers,
         **figures,
     )
+
+
+def _group(build: Callable[..., T], tensors: dict[str, Tensor], prefix: str) -> T | None:
+    arrays = {name: each.numpy() for name, each in _under(tensors, prefix).items()}
+    return build(**arrays) if arrays else None
 
 
 def _under(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -111,23 +145,43 @@ def _scorer(
             scorer = SASRec(dense_settings(settings.dense, int(name.removeprefix("dense-")) - 1), facts)
         else:
             scorer = look_up(BASELINES, entry["kind"], "baseline")(settings.dense, Facts(counts, users))
-    scorer.load_state_dict(state)
+    try:
+        scorer.load_state_dict(state)
+    except RuntimeError as error:
+        raise TrieRecError(
+            f"The saved weights of {name} do not fit it. Register the encodings and losses that it was trained with."
+        ) from error
     return scorer
 
 
 def _customer_tables(customers: Customers) -> dict[str, pd.DataFrame]:
-    sequences, cuts = customers.split.sequences, customers.split.cuts
-    users = {"events": sequences.lengths, "validation_from": cuts[:, 0], "test_from": cuts[:, 1]}
-    return {
-        "users": customers.ids.to_frame("user_id").assign(**users),
-        "events": pd.DataFrame({"item_num": sequences.items, "timestamp": sequences.times}),
+    split, pending = customers.split, customers.pending
+    users = {"events": split.sequences.lengths, "validation_from": split.cuts[:, 0], "test_from": split.cuts[:, 1]}
+    late = (0, len(customers.ids) - len(split.sequences))
+    tables = {
+        "users": customers.ids.to_frame("user_id").assign(**{name: np.pad(each, late) for name, each in users.items()}),
+        "events": pd.DataFrame({"item_num": split.sequences.items, "timestamp": split.sequences.times}),
         "ranked": customers.ranked,
     }
+    if pending is not None:
+        tables["pending"] = pd.DataFrame(
+            {"user_num": pending.rows, "item_num": pending.items, "timestamp": pending.times}
+        )
+    return tables
 
 
 def _customers(paths: dict[str, Path], baskets: bool) -> Customers:
     users, events, ranked = (pd.read_parquet(paths[f"{name}.parquet"]) for name in ("users", "events", "ranked"))
-    offsets = np.append(0, np.cumsum(users["events"].to_numpy()))
-    sequences = Sequences(offsets, events["item_num"].to_numpy(), events["timestamp"].to_numpy(), np.arange(len(users)))
-    split = Split(sequences, users[["validation_from", "test_from"]].to_numpy(), baskets)
-    return Customers(users["user_id"], split, ranked)
+    split_users, pending = users[users["events"] > 0], None
+    cuts = split_users[["validation_from", "test_from"]].to_numpy()
+    if "pending.parquet" in paths:
+        table = pd.read_parquet(paths["pending.parquet"])
+        pending = _sequences(np.bincount(table["user_num"], minlength=len(users)), table)
+    return Customers(
+        users["user_id"], Split(_sequences(split_users["events"].to_numpy(), events), cuts, baskets), ranked, pending
+    )
+
+
+def _sequences(lengths: np.ndarray, events: pd.DataFrame) -> Sequences:
+    items, times = events["item_num"].to_numpy(), events["timestamp"].to_numpy()
+    return Sequences(np.append(0, np.cumsum(lengths)), items, times, np.arange(len(lengths)))

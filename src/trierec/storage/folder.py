@@ -1,74 +1,231 @@
-"""A folder whose `config.json` names its other files, so that one rename replaces the whole model."""
+"""A folder whose `config.json` names its other files, so that one rename replaces the whole model.
+
+A file never changes once it has its name. Writers take turns under a lock; readers take none and write nothing.
+"""
 
 import hashlib
 import json
+import logging
 import os
 import re
 import secrets
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from trierec.errors import TrieRecError
 
+logger = logging.getLogger(__name__)
+
 FORMAT = 1
-CONFIG, LOCK = "config.json", ".trierec.lock"
-_OURS = re.compile(r"[a-z-]+\.[0-9a-f]{12}\.[a-z]+")
+CONFIG, LOCK, DRAFTS, CHECKPOINT = "config.json", ".trierec.lock", ".trierec.drafts", "checkpoint"
+_OURS = re.compile(r"(weights|items|metrics|users|events|ranked|pending)\.[0-9a-f]{12}\.(json|parquet|safetensors)")
+
+Config = dict[str, Any]
+T = TypeVar("T")
 
 
 def check_target(folder: Path) -> None:
     """Refuse a path that a model must not be saved to: anything but nothing, an empty folder or a model."""
-    if folder.exists() and not folder.is_dir():
-        raise TrieRecError(f"{folder} is a file. Name a folder for the model.")
-    if (folder / CONFIG).exists():
-        read_config(folder)
-    elif folder.exists() and any(each.name != LOCK and not _OURS.fullmatch(each.name) for each in folder.iterdir()):
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise TrieRecError(f"{nearest} is a file. Name a folder for the model.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise TrieRecError(f"You may not write to {nearest}. Name another folder for the model.")
+    names = os.listdir(folder) if nearest == folder else []
+    if CONFIG in names:
+        _parse(folder)
+    elif not all(name in (LOCK, DRAFTS) or _OURS.fullmatch(name) or _is_checkpoint(folder / name) for name in names):
         raise TrieRecError(f"{folder} has other files and is not a model, so it is left alone. Name a new folder.")
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    """Return a model's `config.json`."""
+def read_config(folder: Path) -> Config:
+    """Return a model's `config.json`. Its `checksum` differs from one save to the next."""
+    config = _parse(folder)
+    if config != _sealed(config):
+        raise TrieRecError(f"{folder / CONFIG} was edited or damaged after it was saved. Copy the whole folder again.")
+    return config
+
+
+def read(folder: Path, decode: Callable[[Config, dict[str, Path]], T]) -> tuple[T, str]:
+    """Return what `decode` makes of the config and the verified files, and the config's checksum."""
+    config = read_config(folder)
+    while True:
+        try:
+            return decode(config, _verified(folder, config)), config["checksum"]
+        except Exception:  # Each file reader has its own way to say that a writer has just deleted its file.
+            tried, config = config, read_config(folder)
+            if config == tried:
+                raise
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a folder that exists. The thread that holds the lock can take it again."""
+    lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        logger.info("Waiting for another program to finish with %s.", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def changing(folder: Path) -> Iterator[None]:
+    """Hold a model's lock from before it is loaded until it is saved, so that no other writer's change is lost."""
+    read_config(folder)
+    check_target(folder)
+    with locked(folder):
+        yield
+
+
+def write(
+    folder: Path,
+    config: Config,
+    files: Mapping[str, Callable[[Path], object]],
+    forget: Collection[str] = (),
+    replacing: str | None = None,
+) -> str:
+    """Write the files under new names, then replace `config.json`. What it named before becomes the previous version.
+
+    Args:
+        files: What writes each file, by its plain name.
+        forget: Files that the previous version must lose.
+        replacing: The checksum that the folder had when the model was read from it.
+
+    Returns:
+        The new checksum.
+    """
+    check_target(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with _drafting(folder) as drafts:
+        previous = _current(folder)
+        if previous is not None and replacing not in (None, previous["checksum"]):
+            raise TrieRecError(
+                f"{folder} has changed since this model was loaded from it, and saving would undo that. "
+                "Load it again and repeat your change, or save to another folder."
+            )
+        token, listed = secrets.token_hex(6), {}
+        for name, save in files.items():
+            draft = drafts / name.replace(".", f".{token}.")
+            draft.touch()
+            ordinary = draft.stat().st_mode
+            save(draft)
+            # safetensors leaves its file readable by the owner alone.
+            draft.chmod(ordinary)
+            _flush(draft)
+            listed[name] = {"name": draft.name, "sha256": _digest(draft)}
+            os.replace(draft, folder / draft.name)
+        if previous is not None:
+            previous["files"] = {name: entry for name, entry in previous["files"].items() if name not in forget}
+        return _publish(folder, {"trierec_format": FORMAT} | config | {"files": listed}, previous)
+
+
+def restore(folder: Path) -> None:
+    """Exchange the model with the previous version, so that doing it again undoes it."""
+    with changing(folder), _drafting(folder):
+        config = read_config(folder)
+        if config["previous"] is None:
+            raise TrieRecError(f"{folder} has no previous version. One is kept when a model is saved over another.")
+        _verified(folder, config["previous"])
+        _publish(folder, config["previous"], config)
+
+
+@contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """Lock the folder and yield an empty place for drafts. Clear up before, after a crash, and whatever happens."""
+    with locked(folder):
+        try:
+            _sweep(folder)
+            (folder / DRAFTS).mkdir()
+            yield folder / DRAFTS
+        except OSError as error:
+            raise TrieRecError(f"Cannot save to {folder}: {error}. Free some space, or name another folder.") from None
+        finally:
+            _sweep(folder)
+
+
+def _publish(folder: Path, config: Config, previous: Config | None) -> str:
+    if previous is not None:
+        previous = {key: value for key, value in previous.items() if key not in ("previous", "checksum")}
+    config, draft = _sealed(config | {"previous": previous}), folder / DRAFTS / CONFIG
+    draft.write_text(json.dumps(config, indent=1), "utf-8")
+    _flush(draft)
+    _flush(folder)
+    os.replace(draft, folder / CONFIG)
+    _flush(folder)
+    return config["checksum"]
+
+
+def _sweep(folder: Path) -> None:
+    shutil.rmtree(folder / DRAFTS, ignore_errors=True)
+    config = _current(folder)
+    if config is None and (folder / CONFIG).exists():
+        return
+    versions = [] if config is None else filter(None, [config, config["previous"]])
+    named = {entry["name"] for version in versions for entry in version["files"].values()}
+    for name in set(filter(_OURS.fullmatch, os.listdir(folder))) - named:
+        # Windows cannot delete a file that a reader has open. The next save does.
+        with suppress(PermissionError):
+            (folder / name).unlink()
+
+
+def _current(folder: Path) -> Config | None:
+    try:
+        return read_config(folder)
+    except TrieRecError:
+        return None
+
+
+def _parse(folder: Path) -> Config:
     if not (folder / CONFIG).is_file():
         raise TrieRecError(f"{folder} is not a model: it has no {CONFIG}. Name a folder made by `trierec train --out`.")
     try:
         config = json.loads((folder / CONFIG).read_bytes())
         version = int(config["trierec_format"])
-    except (ValueError, KeyError, TypeError):
-        raise TrieRecError(f"{folder / CONFIG} is damaged, or is not a model's. Name another folder.") from None
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        raise TrieRecError(
+            f"{folder / CONFIG} is damaged, or is not a model's. Copy the whole folder again, or name another."
+        ) from None
     if version > FORMAT:
         raise TrieRecError(f"{folder} is in format {version}; this release reads up to {FORMAT}. Upgrade trierec.")
     return config
 
 
-def write(folder: Path, config: dict[str, Any], files: Mapping[str, Callable[[Path], object]]) -> None:
-    """Write the files under new names, then replace `config.json`, then delete the files that it no longer names."""
-    check_target(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    token = secrets.token_hex(6)
-    with FileLock(folder / LOCK):
-        listed = {}
-        for name, save in files.items():
-            path = folder / name.replace(".", f".{token}.")
-            save(path)
-            listed[name] = {"name": path.name, "sha256": _digest(path)}
-        draft = folder / f"config.{token}.json"
-        draft.write_text(json.dumps({"trierec_format": FORMAT} | config | {"files": listed}, indent=1), "utf-8")
-        os.replace(draft, folder / CONFIG)
-        for path in folder.iterdir():
-            if _OURS.fullmatch(path.name) and token not in path.name:
-                path.unlink()
+def _sealed(config: Config) -> Config:
+    content = {key: value for key, value in config.items() if key != "checksum"}
+    return content | {"checksum": hashlib.sha256(json.dumps(content).encode()).hexdigest()}
 
 
-def verified(folder: Path, config: dict[str, Any]) -> dict[str, Path]:
-    """Return the path of each file that the config names, having checked that it is the one that was saved."""
+def _verified(folder: Path, config: Config) -> dict[str, Path]:
     paths = {}
     for name, entry in config["files"].items():
         path = paths[name] = folder / Path(entry["name"]).name
         if not path.is_file() or _digest(path) != entry["sha256"]:
             raise TrieRecError(f"{path} is missing, cut off or from another model. Copy the whole folder again.")
     return paths
+
+
+def _is_checkpoint(path: Path) -> bool:
+    return path.name == CHECKPOINT and path.is_dir()
+
+
+def _flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk. Windows has no way to ask it of a folder."""
+    if path.is_file() or os.name == "posix":
+        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _digest(path: Path) -> str:

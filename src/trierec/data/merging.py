@@ -1,0 +1,76 @@
+"""Newer rows merged into an older catalogue, and newer events into older sequences."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_datetime64_any_dtype, is_float_dtype
+
+from trierec.data.cells import is_text, tidy
+from trierec.data.columns import key
+from trierec.data.dataset import hashes
+from trierec.data.ids import IdIndex, same_type
+from trierec.data.log_items import append_items
+from trierec.data.sequences import Sequences
+from trierec.data.times import to_seconds
+
+logger = logging.getLogger(__name__)
+
+
+def extend_ids(known: pd.Series, given: pd.Series) -> pd.Series:
+    """Append the IDs that are new, in the order of their hashes. Integers become text only if a new ID needs it."""
+    distinct = pd.Series(given.unique())
+    new = distinct[IdIndex(known).find(distinct) < 0]
+    if new.empty:
+        return known
+    old, new = same_type(known, new.iloc[np.argsort(hashes(new), kind="stable")])
+    if is_text(old) and not is_text(known):
+        logger.warning("Not every new %s is an integer, so all of them are text from now on.", known.name)
+    return pd.concat([old, new], ignore_index=True).rename(known.name)
+
+
+def named_like(table: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    """Return a table whose columns are spelled as the catalogue spells them: `Unit Price` becomes `unit_price`."""
+    absent = {key(name): name for name in items if name not in table}
+    return table.rename(columns={name: absent.pop(key(name), name) for name in table if name not in items})
+
+
+def merge_items(items: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """Return the catalogue with new items appended and each of the table's cells, even a blank one, in its place."""
+    ids = extend_ids(items["item_id"], table["item_id"])
+    merged = append_items(items.assign(item_id=ids[: len(items)]), ids[len(items) :])
+    source = np.arange(len(merged))
+    source[IdIndex(ids).find(table["item_id"])] = len(merged) + np.arange(len(table))
+    for name in table.columns.drop("item_id"):
+        new = table[name]
+        old = merged[name] if name in merged else pd.Series(None, merged.index, object)
+        if is_datetime64_any_dtype(old) and not is_datetime64_any_dtype(new):
+            new = pd.Series(pd.to_datetime(to_seconds(new), unit="s", utc=True)).dt.tz_convert(old.dt.tz)
+        elif is_float_dtype(old) and is_float_dtype(new) and old.dtype != new.dtype:
+            # Through text, so that a float32 of 19.99 stays 19.99.
+            old, new = (each.astype("str").astype("float64") for each in (old, new))
+        if old.dtype != new.dtype:
+            old, new = old.astype(object), new.astype(object)
+        merged[name] = tidy(pd.concat([old, new], ignore_index=True).take(source).reset_index(drop=True))
+    return merged
+
+
+def join(older: Sequences, newer: Sequences) -> tuple[Sequences, np.ndarray]:
+    """Merge two sets of sequences by time, the older first at a tie. `newer` may have further users.
+
+    Returns:
+        The sequences, and each event's number among the older events followed by the newer.
+    """
+    rows, times = np.concatenate([older.rows, newer.rows]), np.concatenate([older.times, newer.times])
+    order = np.lexsort((times, rows))
+    offsets = np.append(0, np.cumsum(np.bincount(rows, minlength=len(newer))))
+    return Sequences(offsets, np.concatenate([older.items, newer.items])[order], times[order], newer.users), order
+
+
+def unknown_events(events: tuple[np.ndarray, ...], known: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Mark the events that `known` lacks. Both are users, items and times. Of three alike, where it has two, one is."""
+    columns = [np.concatenate(pair) for pair in zip(known, events, strict=True)]
+    groups = pd.DataFrame(dict(enumerate(columns))).groupby([0, 1, 2], sort=False).ngroup().to_numpy()
+    stored, given = np.split(groups, [len(known[0])])
+    copy_number = pd.Series(given).groupby(given).cumcount().to_numpy()
+    return copy_number >= np.bincount(stored, minlength=len(groups))[given]

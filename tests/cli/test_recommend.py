@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import shops
+
+from trierec import Recommender
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shops.fit(model="cooccurrence").save("model")
+
+
+def test_a_history_gets_titles_and_reasons(run):
+    code, out, _ = run("recommend", "model", "--history", "i3", "--history", "i4", "-k", "1", "--explain")
+    header, row = out.splitlines()
+    assert code == 0 and header.split() == ["user_id", "item_id", "score", "rank", "title", "because"]
+    assert row.endswith("Thing number 5  i4, i3")
+
+
+def test_filters_come_from_json_and_files(run):
+    Path("allow.txt").write_text("i8\ni9\ni12\ni16\n")
+    Path("deny.txt").write_text("i12\n")
+    filters = ["--where", '{"brand": "Alder"}', "--allow", "allow.txt", "--deny", "deny.txt"]
+    run("recommend", "model", "--history", "i4", *filters, "--explain", "--out", "lists.csv")
+    table = pd.read_csv("lists.csv")
+    assert table["item_id"].tolist() == ["i8", "i16"] and set(table["because"]) == {'["i4"]'}
+
+
+def test_out_alone_writes_every_known_user(run):
+    run("recommend", "model", "--out", "lists.parquet")
+    assert pd.read_parquet("lists.parquet").equals(Recommender.load("model").recommend(titles=True))
+
+
+def test_the_fallback_and_an_empty_list_are_pointed_out(run):
+    assert "recently popular" in run("recommend", "model", "--user", "stranger", "--explain")[2]
+    code, _, error = run("recommend", "model", "--user", "u1", "--where", '{"brand": "Nobody"}', "--explain")
+    assert code == 0 and "No item passes" in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "whom"),
+        (["--user", "u1", "--where", "brand=Alder"], "not JSON"),
+        (["--user", "u1", "--where", '{"brnad": "Alder"}'], "brand"),
+        (["--user", "u1", "-k", "0"], "1 or more"),
+        (["--user", "u1", "--allow", "absent.txt"], "absent.txt"),
+    ],
+)
+def test_a_mistake_exits_with_2(run, arguments, cause):
+    code, _, error = run("recommend", "model", *arguments)
+    assert code == 2 and cause in error

@@ -1,0 +1,50 @@
+import pytest
+import shops
+
+from trierec import Recommender
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shops.fit(model="sasrec").save("model")
+    shops.planted(length=10).to_csv("log.csv", index=False)
+    return tmp_path / "model"
+
+
+def events_in(folder):
+    return len(Recommender.load(folder)._trained.customers.events.items)
+
+
+def test_an_update_in_place_can_be_repeated_and_restored(run, folder):
+    before = Recommender.load(folder).recommend()
+    code, out, _ = run("train", "log.csv", "--from", folder, "--out", "model", "--model", "sasrec")
+    assert code == 0 and "New events: 300" in out and "Accepted" in out and events_in(folder) == 1500
+    assert "left as it was" in run("train", "log.csv", "--from", folder, "--out", folder)[1]
+    assert run("restore", folder)[0] == 0 and Recommender.load(folder).recommend().equals(before)
+
+
+def test_a_rejected_update_gives_the_old_weights_with_the_new_events_and_leaves_its_source(run, folder):
+    code, out, _ = run("train", "log.csv", "--from", folder, "--out", "next", "--set", "dense.learning_rate=5")
+    assert code == 0 and "Rejected" in out and (events_in(folder), events_in("next")) == (1200, 1500)
+    old, new = (Recommender.load(each).recommend(histories={"v": ["i1"]}) for each in (folder, "next"))
+    assert old.equals(new)
+
+
+def test_a_time_budget_replaces_the_epochs(run, folder):
+    assert "NDCG@10" in run("train", "log.csv", "--from", folder, "--out", folder, "--minutes", "0.005")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--from", "absent", "--out", "next"], "not a model"),
+        (["--from", "model", "--out", "."], "left alone"),
+        (["--from", "model", "--out", "next", "--preset", "paper"], "--preset"),
+        (["--from", "model", "--out", "next", "--keep-last", "3"], "data.keep_last"),
+        (["--from", "model", "--out", "next", "--set", "training.epoch=1"], "training.epochs"),
+    ],
+)
+def test_a_mistake_exits_with_2(run, folder, arguments, cause):
+    code, _, error = run("train", "log.csv", *arguments)
+    assert code == 2 and cause in error and not folder.with_name("next").exists()
