@@ -39,6 +39,12 @@ def test_a_cut_off_or_missing_file_is_refused_by_name(folder, name):
             Recommender.load(folder)
 
 
+def test_a_loaded_model_no_longer_needs_its_files(model, folder):
+    loaded, path = Recommender.load(folder), file_of(folder, FILES[0])
+    path.write_bytes(bytes(path.stat().st_size))
+    assert loaded.recommend(["u1", "stranger"]).equals(model.recommend(["u1", "stranger"]))
+
+
 def test_weights_from_another_run_are_refused_by_name(folder, tmp_path):
     shops.fit(seed=1, settings={"training.epochs": 0.1}).save(tmp_path / "other")
     path = shutil.copy(file_of(tmp_path / "other", FILES[0]), file_of(folder, FILES[0]))

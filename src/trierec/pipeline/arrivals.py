@@ -45,7 +45,7 @@ def read_arrivals(
     model: Model, customers: Customers, interactions: Source, items: Source | None, settings: DataSettings
 ) -> Arrivals:
     """Read a log that has only newer events, or all of them again, and perhaps a catalogue."""
-    described = {} if items is None else {"item_columns": []}
+    described: dict[str, list] = {} if items is None else {"item_columns": []}
     log = read_log(interactions, settings.model_copy(update={"item_rules": {}} | described))
     events = log.events[_are_new(model, customers, log.events, settings)]
     unknown = log.items[log.items["item_id"].isin(events["item_id"].unique())]

@@ -92,6 +92,7 @@ def update(
         )
     settings, night = _settings(model, changes), len(model.summary.get("updates", [])) + 1
     arrivals = read_arrivals(model, customers, interactions, items, settings.data)
+    known_users = len(customers.ids)
     pending = arrivals.events if customers.pending is None else join(customers.pending, arrivals.events)[0]
     customers = replace(customers, ids=arrivals.users, pending=pending)
     random = np.random.default_rng([model.seed, night])
@@ -104,7 +105,7 @@ def update(
     old = with_newcomers(replace(old, active=arrivals.active, trending=popular, customers=customers))
     counts = (
         len(arrivals.events.items),
-        len(arrivals.users) - len(model.customers.ids),
+        len(arrivals.users) - known_users,
         len(old.items) - len(model.items),
     )
     outcome, kept = Update(False, *counts), old
@@ -130,6 +131,7 @@ def _settings(model: Model, changes: Mapping[str, Any]) -> Settings:
         raise TrieRecError(
             f"An update cannot change {fixed[0]} from {stored[fixed[0]]!r}. Leave it out, or train afresh."
         )
+    budget: dict[str, Any]
     budget = {"training.epochs": EPOCHS, "dense.epochs": None, "training.minutes": None, "training.steps": {}}
     rates = {key: RATE * stored[key] for key in ("training.learning_rate", "dense.learning_rate")}
     return override(model.settings, budget | rates | changes)

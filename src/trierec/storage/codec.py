@@ -92,7 +92,9 @@ def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
 
 
 def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]) -> Model:
-    settings, tensors = override(Settings(), config["settings"]), load_file(paths["weights.safetensors"])
+    settings = override(Settings(), config["settings"])
+    # Copied, since a view of the mapped file would crash the process if someone wrote over that file.
+    tensors = {name: each.clone() for name, each in load_file(paths["weights.safetensors"]).items()}
     figures = json.loads(paths["metrics.json"].read_bytes())
     features, newcomers = _group(Features, tensors, "features"), _group(Newcomers, tensors, "newcomers")
     # A part with a row for each user has rows only for those of the first training.
@@ -136,7 +138,8 @@ def _scorer(
     name: str, entry: dict[str, Any], own: dict[str, Tensor], settings: Settings, features: Features | None, users: int
 ) -> Scorer:
     state = _under(own, "scorer")
-    counts, scorer = state["counts"].numpy(), None
+    counts = state["counts"].numpy()
+    scorer: Scorer
     with seeded(0):
         if entry["kind"] == "generator":
             scorer = Generator(settings.model, Facts(counts), own["codes"].numpy(), entry["sizes"])
