@@ -1,9 +1,12 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
+
+from trierec.cli import main
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
@@ -16,3 +19,17 @@ def real_data():
     if "TRIEREC_TEST_DATA" not in os.environ:
         pytest.skip("TRIEREC_TEST_DATA is not set")
     return Path(os.environ["TRIEREC_TEST_DATA"])
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command line in this process, and return its exit `code`, `out` and `err`."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(each) for each in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run

@@ -70,3 +70,17 @@ def fit(log=None, preset="generative", model=None, settings=None, items=40, seed
     inputs = {"embeddings": vectors(items)} | inputs
     recommender = Recommender(preset, model, seed, TINY | (settings or {}), device="cpu")
     return recommender.fit(planted(items=items) if log is None else log, catalogue(items), **inputs)
+
+
+FUSED = {
+    "ensemble.tries": ["content", "behaviour"],
+    "ensemble.dense": 1,
+    "ensemble.baselines": ["cooccurrence"],
+    "model.distillation": 0.5,
+    "tokenizer.method": "kmeans",
+    "tokenizer.levels": 2,
+}
+"""One part of every kind, whatever the presets hold."""
+
+ALONE = FUSED | {"ensemble.tries": ["content"], "ensemble.dense": 0, "ensemble.baselines": [], "model.distillation": 0}
+"""One generator and nothing else."""

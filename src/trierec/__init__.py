@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trierec.comparison import compare
     from trierec.config.methods import register_method
     from trierec.config.tokenizer import TokenizerSettings
     from trierec.errors import TrieRecError
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from trierec.models.encodings.tae import TrieAbsoluteEncoding
     from trierec.models.encodings.tre import TrieRelativeEncoding
     from trierec.models.losses import Loss, register_loss
+    from trierec.pipeline.compare import Comparison
     from trierec.recommender import Recommender
     from trierec.semantic_ids.quantizers import Quantizer, register_quantizer
     from trierec.semantic_ids.tokenizer import ItemTokenizer
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 __version__ = version("trierec")
 __all__ = [
+    "Comparison",
     "Encoding",
     "ItemTokenizer",
     "Loss",
@@ -29,6 +32,7 @@ __all__ = [
     "TrieAbsoluteEncoding",
     "TrieRecError",
     "TrieRelativeEncoding",
+    "compare",
     "register_encoding",
     "register_loss",
     "register_method",
@@ -37,6 +41,7 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without PyTorch.
 _HOMES = {
+    "Comparison": "pipeline.compare",
     "Encoding": "models.encodings",
     "ItemTokenizer": "semantic_ids.tokenizer",
     "Loss": "models.losses",
@@ -47,6 +52,7 @@ _HOMES = {
     "TrieAbsoluteEncoding": "models.encodings.tae",
     "TrieRecError": "errors",
     "TrieRelativeEncoding": "models.encodings.tre",
+    "compare": "comparison",
     "register_encoding": "models.encodings",
     "register_loss": "models.losses",
     "register_method": "config.methods",

@@ -60,10 +60,11 @@ class _Lines:
 
 
 def print_table(table: "pd.DataFrame") -> None:
-    """Print aligned columns. Users' text is never read as markup, and loses its control characters."""
+    """Print aligned columns, blank where a value is missing. Users' text loses its control characters."""
     columns = []
     for name, column in table.items():
         texts = [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in column.tolist()]
+        texts = ["" if missing else text for text, missing in zip(texts, column.isna(), strict=True)]
         texts = ["".join(c if c.isprintable() else " " for c in text) for text in [str(name), *texts]]
         pad = str.rjust if column.dtype.kind in "iuf" else str.ljust
         width = max(map(len, texts))

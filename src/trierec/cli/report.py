@@ -1,5 +1,29 @@
 """`trierec report`."""
 
+from pathlib import Path
+from typing import Annotated
 
-def report() -> None:
-    raise NotImplementedError
+import typer
+
+from trierec.cli.options import Device, ModelFolder
+from trierec.cli.output import progress_bars
+
+
+def report(
+    folder: ModelFolder,
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    against: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Another model of the same split; repeatable.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Write one self-contained HTML page about a model: its data, metrics, tries and sample recommendations."""
+    from trierec.report import write_report
+    from trierec.storage import codec
+    from trierec.training.devices import pick_device
+
+    model = codec.load(folder.expanduser(), pick_device(device))
+    others = {str(each): codec.load(each.expanduser(), pick_device("cpu")) for each in against or []}
+    with progress_bars() as progress:
+        write_report(model, out, against=others, progress=progress)
+    print(f"Wrote {out}")

@@ -1,5 +1,31 @@
 """`trierec serve`."""
 
+import os
+from typing import Annotated
 
-def serve() -> None:
-    raise NotImplementedError
+import typer
+
+from trierec.cli.options import Device, ModelFolder
+
+KEY_VARIABLE = "TRIEREC_API_KEY"
+
+
+def serve(
+    folder: ModelFolder,
+    host: Annotated[str, typer.Option(metavar="H", help="The address; 0.0.0.0 for every interface.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port; 0 picks a free one.")] = 8000,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help=f"Require this key. Default: ${KEY_VARIABLE}, if set.")
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="PyTorch threads. Default: all cores but one, up to 4.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Serve recommendations over HTTP, and swap to the folder's new model whenever it changes."""
+    from trierec.serving.process import listen, run
+
+    # Typer would take an empty variable for an unset one, and so start a server that is open by mistake.
+    key = os.environ.get(KEY_VARIABLE) if api_key is None else api_key
+    with listen(host, port) as listener:
+        run(folder, listener, key, device, threads)

@@ -8,6 +8,8 @@ from trierec.errors import TrieRecError
 METHODS: dict[str, dict[str, Any]] = {}
 """The settings that define each method, by its name."""
 
+_BUILT_IN: set[str] = set()
+
 
 def register_method(
     name: str,
@@ -24,7 +26,14 @@ def register_method(
         encodings: The position encodings' names.
         losses: The names of losses beside that of generation.
         settings: Any further settings that belong to the method.
+
+    Raises:
+        TrieRecError: The name is a built-in method's, or is not in lower case.
     """
+    if name in _BUILT_IN:
+        raise TrieRecError(f"{name!r} is a built-in method. Choose another name.")
+    if isinstance(encodings, str) or isinstance(losses, str):
+        raise TrieRecError("encodings and losses are lists of names. Put a single one in brackets.")
     if name != name.lower():
         raise TrieRecError(f"A method's name is in lower case. Use {name.lower()!r}.")
     METHODS[name] = {
@@ -50,6 +59,20 @@ def _baseline(name: str, settings: dict[str, Any] | None = None) -> None:
 for _name, _tokenizer in {"tiger": "rqvae", "cost": "cost", "letter": "letter"}.items():
     register_method(_name, _tokenizer)
     register_method(f"{_name}+trierec", _tokenizer, ["tae", "tre"])
+    for _encoding in ("hit", "hirope", "discrec", "layerpe"):
+        register_method(f"{_name}+{_encoding}", _tokenizer, [_encoding])
 
-for _name in ("popularity", "cooccurrence", "repeat", "sasrec"):
+register_method("cofirec", "cofirec", ["layerpe"])
+register_method("without-tae", "letter", ["tre"])
+register_method("without-tre", "letter", ["tae"])
+register_method("tae-blocked", "letter", ["tae-blocked", "tre"])
+register_method("tae-prefix", "letter", ["tae-prefix", "tre"])
+register_method("tre-without-lca", "letter", ["tae", "tre-without-lca"])
+register_method("tre-without-delta", "letter", ["tae", "tre-without-delta"])
+register_method("seater", "letter", losses=["seater-alignment", "seater-ranking"])
+
+for _name in ("popularity", "cooccurrence", "repeat", "sasrec", "sasrec-one-negative", "caser", "gru4rec", "bert4rec"):
     _baseline(_name)
+_baseline("hstu", {"dense.temperature": 0.05})
+
+_BUILT_IN.update(METHODS)

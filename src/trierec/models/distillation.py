@@ -6,12 +6,16 @@ from torch import Tensor, nn
 from trierec.models.batch import Batch
 from trierec.models.dense import VectorScorer
 from trierec.models.generator import Generator
+from trierec.models.layers import working
 
 LEVELS = 2
 """The levels that are distilled; deeper nodes have few children."""
 
 MOST_ITEMS = 16_384
 """The teacher scores a weighted sample of a larger catalogue."""
+
+CHUNK = 64
+"""Targets whose scores of the catalogue are held at once, so that they stay in the processor's cache."""
 
 
 class Distilled(nn.Module):
@@ -39,17 +43,20 @@ class Distilled(nn.Module):
         targets, levels = targets[targets >= 0], min(LEVELS, trie.levels)
         items, chances = teacher.sample_items(MOST_ITEMS)
         items, chances = torch.cat([items, targets]).unique(), chances.index_fill(0, targets, 1.0)
-        # Cosine logits are bounded, so the exponent cannot overflow.
-        mass = torch.addmm(-chances[items, None].log(), teacher.table[items], states.T).float().exp_()
-        nodes, columns, masses = trie.paths[items, levels], torch.arange(len(targets), device=items.device), []
-        for level in reversed(range(levels)):
-            nodes, places = nodes.unique(return_inverse=True)
-            mass = mass.new_zeros(len(nodes), len(targets)).index_add_(0, places, mass)
+        items = items[trie.paths[items, -1].argsort()]
+        vectors, offsets = working(teacher.table[items]), -chances[items, None].log()
+        # The children that a level's targets choose among, as places in the list of nodes with a sampled item.
+        plans = []
+        for level in range(levels):
+            nodes, counts = trie.paths[items, level + 1].unique_consecutive(return_counts=True)
             children, real = trie.branches(trie.paths[targets, level])
-            place_of = torch.full_like(trie.code, -1).index_put_(
-                (nodes,), torch.arange(len(nodes), device=nodes.device)
-            )
-            found = mass[place_of[children], columns[:, None]] * (real & (place_of[children] >= 0))
-            masses.append(found / found.sum(-1, keepdim=True))
-            nodes = trie.parent[nodes]
-        return masses[::-1]
+            places = torch.searchsorted(nodes, children).clamp_(max=len(nodes) - 1)
+            plans.append((counts.cumsum(0) - counts, places, real & (nodes[places] == children)))
+        rows, masses = torch.arange(len(items), device=items.device), [real.float() for _, _, real in plans]
+        for first in range(0, len(targets), CHUNK):
+            chunk = slice(first, first + CHUNK)
+            # Cosine logits are bounded, so the exponent cannot overflow.
+            mass = (vectors @ states[chunk].T).float().add_(offsets).exp_()
+            for (starts, places, _), found in zip(plans, masses, strict=True):
+                found[chunk] *= nn.functional.embedding_bag(rows, mass, starts, mode="sum").T.gather(1, places[chunk])
+        return [found / found.sum(-1, keepdim=True) for found in masses]

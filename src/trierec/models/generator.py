@@ -12,8 +12,7 @@ from trierec.errors import look_up
 from trierec.models import t5
 from trierec.models.batch import Batch
 from trierec.models.encodings import ENCODINGS
-from trierec.models.encodings.tre import by_token
-from trierec.models.layers import Dropout
+from trierec.models.layers import Dropout, working
 from trierec.models.losses import LOSSES
 from trierec.models.losses.base import Pass
 from trierec.models.scorer import Facts, Scorer
@@ -32,7 +31,7 @@ class Memory:
         states: The encoder's output, `[batch, slots, levels, width]`.
         layers: Each decoder layer's keys and values for it.
         visible: The slots that each anchor may read, `[batch, anchors, slots]`.
-        bias: That mask with the recency bias, `[batch, anchors, slots, heads, steps, levels]`.
+        biases: The recency bias and that mask, which broadcast to `[batch, anchors, slots, heads, steps, levels]`.
         newest: What is added to the decoder's input, `[batch, anchors, 1, width]`.
     """
 
@@ -40,7 +39,7 @@ class Memory:
     states: Tensor
     layers: list[t5.KeysValues]
     visible: Tensor
-    bias: Tensor
+    biases: list[Tensor]
     newest: Tensor
 
 
@@ -99,33 +98,34 @@ class Generator(Scorer):
         codes = self.trie.codes[batch.items]
         distances, visible = batch.distances(), batch.visible(causal=self.packed)
         hidden = torch.where(visible, 0.0, -torch.inf)[..., None, None, None]
-        x, bias = self.embed(codes), self.encoder_bias(distances) + hidden
+        x, biases = self.embed(codes), [self.encoder_bias(distances), hidden]
         places = batch.positions if self.packed else distances[-1].expand_as(batch.positions)
         shared = common_prefix(codes, codes)
         for encoding in self._hooks:
             x = encoding.encoder_input(x, places)
             if (extra := encoding.attention_bias(shared)) is not None:
-                bias = bias + extra
+                biases.append(extra)
 
         def rotate(vectors: Tensor) -> Tensor:
-            vectors = vectors.unflatten(1, codes.shape[1:])
             for encoding in self._hooks:
                 vectors = encoding.rotate(vectors, batch.positions)
-            return vectors.flatten(1, 2)
+            return vectors
 
-        x, bias = self.dropout(x.flatten(1, 2)), by_token(bias)
+        x, bias = self.dropout(self._stream(x)), t5.by_token(biases, codes.shape[1])
         for layer in self.encoder:
             x = layer(x, bias, rotate)
-        x = self.dropout(self.encoder_norm(x))
-        states = x.unflatten(1, codes.shape[1:])
+        states = self.dropout(self.encoder_norm(x))
         anchors = slice(None) if every_slot else slice(-1, None)
-        bias, newest = hidden[:, anchors], states[:, anchors].mean(2, keepdim=True)
+        biases, newest = (
+            [hidden[:, anchors].expand(-1, -1, -1, 1, self.levels, self.levels)],
+            states[:, anchors].mean(2, keepdim=True),
+        )
         if self.cross_bias is None:
-            bias, newest = bias.expand(-1, -1, -1, 1, self.levels, self.levels), torch.zeros_like(newest)
+            newest = torch.zeros_like(newest)
         else:
-            bias = bias + self.cross_bias(distances[anchors])
-        layers = [layer.remember(x) for layer in self.decoder]  # type: ignore[operator]
-        return Memory(codes, states, layers, visible[:, anchors], bias, newest)
+            biases.insert(0, self.cross_bias(distances[anchors]))
+        layers = [layer.remember(states) for layer in self.decoder]  # type: ignore[operator]
+        return Memory(codes, states, layers, visible[:, anchors], biases, newest)
 
     def decode(self, memory: Memory, prefixes: Tensor, past: Past | None = None) -> tuple[Tensor, Past]:
         """Run the decoder on the start token and the codes after it, skipping the steps that `past` holds.
@@ -139,15 +139,15 @@ class Generator(Scorer):
         """
         steps = slice(past[0][0].shape[2] if past else 0, prefixes.shape[2] + 1)
         x = torch.cat([self.embedding.weight[0].expand(*prefixes.shape[:2], 1, -1), self.embed(prefixes)], 2)
-        cross_bias, shared = memory.bias[..., steps, :], common_prefix(prefixes, memory.codes)
+        biases, shared = [each[..., steps, :] for each in memory.biases], common_prefix(prefixes, memory.codes)
         for encoding in self._hooks:
             x = encoding.decoder_input(x)
             if (extra := encoding.cross_attention_bias(shared, steps)) is not None:
-                cross_bias = cross_bias + extra
-        cross_bias = by_token(cross_bias.expand(-1, prefixes.shape[1], -1, -1, -1, -1))
+                biases.append(extra)
+        cross_bias = t5.by_token(biases, prefixes.shape[1])
         later = torch.full((self.levels, self.levels), -torch.inf, device=x.device).triu(1)
         bias = (self.decoder_bias(prefixes.new_zeros(())) + later)[:, steps, : steps.stop].permute(1, 2, 0)
-        x, present = self.dropout(x[:, :, steps] + memory.newest), []
+        x, present = self.dropout(self._stream(x[:, :, steps]) + memory.newest), []
         for number, layer in enumerate(self.decoder):
             x, keys_values = layer(x, bias, memory.layers[number], cross_bias, past[number] if past else None)
             present.append(keys_values)
@@ -211,6 +211,10 @@ class Generator(Scorer):
                 self.expand(hidden[:, :, level - 1], paths[..., level], level)[1], paths, level
             )
         return scores
+
+    def _stream(self, x: Tensor) -> Tensor:
+        """T5 keeps its residual stream in float32; the item-causal form does not need to."""
+        return working(x) if self.packed else x
 
     def _taken(self, log_probs: Tensor, paths: Tensor, level: int) -> Tensor:
         branch = paths[..., level + 1] - self.trie.first_child[paths[..., level]]

@@ -24,6 +24,12 @@ class Dropout(nn.Module):
         return x * kept.to(x.dtype).mul_(256 / (256 - self.threshold))
 
 
+def working(x: Tensor) -> Tensor:
+    """Return `x` in the precision of matrix products. On a CPU, an operation on mixed precisions is slow."""
+    kind = x.device.type
+    return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x
+
+
 def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, dropout: Dropout) -> Tensor:
     """Attend with a learned bias and no scaling of scores.
 
@@ -35,7 +41,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, dropout:
     Returns:
         `[batch, queries, heads * head width]`.
     """
-    weights = (queries @ keys.transpose(-1, -2)).add_(bias).softmax(-1)
+    scores = queries @ keys.transpose(-1, -2)
+    weights = (scores + bias.to(scores.dtype)).softmax(-1)
     return (dropout(weights) @ values).transpose(1, 2).flatten(2)
 
 

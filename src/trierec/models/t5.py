@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trierec.config.settings import ModelSettings
-from trierec.models.layers import Dropout, attend, recency_slopes
+from trierec.models.layers import Dropout, attend, recency_slopes, working
 
 KeysValues = tuple[Tensor, Tensor]
 
@@ -23,6 +23,21 @@ def norm(settings: ModelSettings) -> nn.Module:
     if settings.history_attention == "causal":
         return nn.LayerNorm(settings.width, eps=1e-6, bias=False)
     return nn.RMSNorm(settings.width, eps=1e-6)
+
+
+def by_level(vectors: Tensor) -> Tensor:
+    """Turn keys or values, `[batch, slots, levels, heads, head width]`, into `[batch, heads, tokens, head width]`.
+
+    Tokens come level by level. The order is nothing to attention, but it gives the biases long runs in memory.
+    """
+    return vectors.permute(0, 3, 2, 1, 4).flatten(2, 3)
+
+
+def by_token(terms: list[Tensor], queries: int) -> Tensor:
+    """Sum biases that broadcast to `[batch, queries, keys, heads, query level, key level]`, for keys `by_level`."""
+    first, *rest = (working(term[(None,) * (6 - term.ndim)]).permute(0, 3, 1, 4, 5, 2) for term in terms)
+    total = sum(rest, first.contiguous())
+    return total.expand(-1, -1, queries, -1, -1, -1).flatten(4, 5).flatten(2, 3)
 
 
 class Attention(nn.Module):
@@ -65,7 +80,7 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    """Self-attention over the history's tokens, `[batch, tokens, width]`, then a feed-forward layer."""
+    """Self-attention over the history's tokens, `[batch, slots, levels, width]`, then a feed-forward layer."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
@@ -75,9 +90,9 @@ class EncoderLayer(nn.Module):
         attention = self.attention
         normed = attention.norm(x)
         keys, values = attention.keys_values(normed)
-        queries, keys = rotate(attention.queries(normed)), rotate(keys)
-        read = attend(*(each.transpose(1, 2) for each in (queries, keys, values)), bias, attention.inner_dropout)
-        return self.feed_forward(x + attention.dropout(attention.output(read)))
+        queries = rotate(attention.queries(normed)).flatten(1, 2).transpose(1, 2)
+        read = attend(queries, by_level(rotate(keys)), by_level(values), bias, attention.inner_dropout)
+        return self.feed_forward(x + attention.dropout(attention.output(read)).view_as(x))
 
 
 class DecoderLayer(nn.Module):
@@ -91,7 +106,7 @@ class DecoderLayer(nn.Module):
     def remember(self, states: Tensor) -> KeysValues:
         """Return the history's keys and values, which all targets and beams of a row share."""
         keys, values = self.cross_attention.keys_values(states)
-        return keys.transpose(1, 2).contiguous(), values.transpose(1, 2).contiguous()
+        return by_level(keys), by_level(values)
 
     def forward(
         self, x: Tensor, bias: Tensor, memory: KeysValues, cross_bias: Tensor, past: KeysValues | None

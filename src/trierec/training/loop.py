@@ -45,7 +45,10 @@ class Stepper:
         self.model, self.settings = model, settings
         self.device = next(model.parameters()).device
         self.bfloat16 = uses_bfloat16(settings.precision, self.device)
-        self.optimizers = make_optimizers(model, settings.optimizer, settings.learning_rate, settings.weight_decay)
+        dtype = torch.bfloat16 if self.bfloat16 else torch.float32
+        self.optimizers = make_optimizers(
+            model, settings.optimizer, settings.learning_rate, settings.weight_decay, dtype
+        )
 
     def __call__(self, batch: Any, rate: float) -> float:
         """Take one step and return its loss. Weights are left alone if the loss or its gradient is not finite."""

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 class Muon(torch.optim.Optimizer):
     """Momentum whose update is made nearly orthogonal (Jordan and others, 2024), scaled to share AdamW's rate.
 
-    PyTorch's own works in bfloat16 and one matrix at a time, which is slow on most CPUs.
+    PyTorch's own always works in bfloat16 and one matrix at a time, which is slow on most CPUs.
     """
 
-    def __init__(self, matrices: list[nn.Parameter], rate: float, decay: float) -> None:
+    def __init__(self, matrices: list[nn.Parameter], rate: float, decay: float, dtype: torch.dtype) -> None:
         super().__init__(matrices, {"lr": rate, "weight_decay": decay, "momentum": 0.9})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -27,7 +28,7 @@ class Muon(torch.optim.Optimizer):
                     wide = (matrix, update) if matrix.shape[0] <= matrix.shape[1] else (matrix.T, update.T)
                     by_shape[wide[0].shape].append(wide)
             for shape, pairs in by_shape.items():
-                updates = orthogonalise(torch.stack([update for _, update in pairs]))
+                updates = orthogonalise(torch.stack([update for _, update in pairs]).to(self.dtype)).float()
                 for (matrix, _), update in zip(pairs, updates, strict=True):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
                     matrix.add_(update, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)
@@ -42,7 +43,9 @@ def orthogonalise(x: Tensor) -> Tensor:
     return x
 
 
-def make_optimizers(model: nn.Module, name: str, rate: float, decay: float) -> list[torch.optim.Optimizer]:
+def make_optimizers(
+    model: nn.Module, name: str, rate: float, decay: float, dtype: torch.dtype = torch.float32
+) -> list[torch.optim.Optimizer]:
     """Return the optimizers that together cover a model. Only linear maps and embeddings decay."""
     linear = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
     tables = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
@@ -51,4 +54,4 @@ def make_optimizers(model: nn.Module, name: str, rate: float, decay: float) -> l
     use_muon = name == "muon" and bool(linear)
     groups = [{"params": tables if use_muon else tables + linear}, {"params": rest, "weight_decay": 0.0}]
     adamw = torch.optim.AdamW(groups, lr=rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
-    return [adamw, Muon(linear, rate, decay)] if use_muon else [adamw]  # type: ignore[arg-type]
+    return [adamw, Muon(linear, rate, decay, dtype)] if use_muon else [adamw]  # type: ignore[arg-type]

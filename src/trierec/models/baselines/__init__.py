@@ -3,7 +3,12 @@
 from collections.abc import Callable
 
 from trierec.config.settings import DenseSettings
+from trierec.models.baselines.bert4rec import BERT4Rec
+from trierec.models.baselines.caser import Caser
 from trierec.models.baselines.counting import Cooccurrence, Popularity, Repeat
+from trierec.models.baselines.gru4rec import GRU4Rec
+from trierec.models.baselines.hstu import HSTU
+from trierec.models.baselines.one_negative import OneNegativeSASRec
 from trierec.models.baselines.sasrec import SASRec
 from trierec.models.scorer import Facts, FlatScorer
 
@@ -12,4 +17,9 @@ BASELINES: dict[str, Callable[[DenseSettings, Facts], FlatScorer]] = {
     "cooccurrence": Cooccurrence,
     "repeat": Repeat,
     "sasrec": SASRec,
+    "sasrec-one-negative": OneNegativeSASRec,
+    "caser": Caser,
+    "gru4rec": GRU4Rec,
+    "bert4rec": BERT4Rec,
+    "hstu": HSTU,
 }

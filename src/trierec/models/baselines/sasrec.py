@@ -8,7 +8,7 @@ from trierec.config.settings import DenseSettings
 from trierec.errors import TrieRecError
 from trierec.models.batch import Batch
 from trierec.models.dense import VectorScorer
-from trierec.models.layers import Dropout, attend, recency_slopes
+from trierec.models.layers import Dropout, attend, recency_slopes, working
 from trierec.models.scorer import Facts
 
 
@@ -89,8 +89,8 @@ class SASRec(VectorScorer):
 
     def states(self, batch: Batch) -> Tensor:
         recency = self.recency[batch.distances().clamp(0, self.history - 1)].permute(2, 0, 1)
-        bias = recency + torch.where(batch.visible(), 0.0, -torch.inf)[:, None]
-        x = self.dropout(self.input_norm(self.embed(batch.items)))
+        bias = working(recency.contiguous() + torch.where(batch.visible(), 0.0, -torch.inf)[:, None])
+        x = self.dropout(working(self.input_norm(self.embed(batch.items))))
         for block in self.blocks:
             x = block(x, bias)
-        return nn.functional.normalize(self.norm(x), dim=-1) / self.settings.temperature
+        return nn.functional.normalize(self.norm(x).float(), dim=-1) / self.settings.temperature

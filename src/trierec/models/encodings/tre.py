@@ -37,17 +37,15 @@ class TrieRelativeEncoding(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         """Turn semantic IDs, `[batch, items, levels]`, into a bias, `[batch, heads, tokens, tokens]`."""
-        return by_token(self.by_item_pair(common_prefix(codes, codes)))
+        return self.by_item_pair(common_prefix(codes, codes)).permute(0, 3, 1, 4, 2, 5).flatten(4, 5).flatten(2, 3)
 
     def by_item_pair(self, shared: Tensor, steps: slice = slice(None)) -> Tensor:
         """Turn the lengths of common prefixes into `[..., heads, query level, key level]`."""
         blocks = GAIN * self.table[tuple(self.triples[:, :, steps])].movedim(-1, 1)
-        return nn.functional.embedding(shared, blocks.flatten(1)).unflatten(-1, blocks.shape[1:])
-
-
-def by_token(bias: Tensor) -> Tensor:
-    """Turn `[batch, queries, keys, heads, query level, key level]` into `[batch, heads, tokens, tokens]`."""
-    return bias.permute(0, 3, 1, 4, 2, 5).flatten(4, 5).flatten(2, 3)
+        # A product with one-hot columns leaves the pairs innermost in memory, as attention wants them.
+        lengths = torch.arange(len(blocks), device=shared.device)[:, None]
+        bias = blocks.flatten(1).T @ (shared.flatten() == lengths).to(blocks.dtype)
+        return bias.T.view(*shared.shape, *blocks.shape[1:])
 
 
 class Tre(Encoding):

@@ -1,0 +1,112 @@
+"use strict";
+
+const PAGE = 40;
+
+// Strings are appended as text nodes, so nothing from the catalogue is ever parsed as markup.
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+function counted(count) {
+  return `${count.toLocaleString("en")} item${count === 1 ? "" : "s"}`;
+}
+
+// Draws the entries up to `end`, and a button for the next page.
+function paged(parent, entries, draw, start = 0, end = PAGE) {
+  for (const entry of entries.slice(start, end)) parent.append(draw(entry));
+  if (entries.length <= end) return;
+  const more = element("button", "more", `Show more (${(entries.length - end).toLocaleString("en")} left)`);
+  more.onclick = () => {
+    more.remove();
+    paged(parent, entries, draw, end, end + 5 * PAGE);
+  };
+  parent.append(more);
+}
+
+function trieBrowser({ ids, titles, tries }) {
+  const [search, which, found, tree] = ["search", "which", "found", "tree"].map((id) => document.getElementById(id));
+  const all = ids.map((_, item) => item);
+  const texts = all.map((item) => `${titles[item]} ${ids[item]}`.toLowerCase());
+  const codes = (item) => tries[which.value][item];
+  const name = (item) => titles[item] || ids[item];
+  let chosen = null;
+
+  function leaf(item, tag = "span") {
+    const path = element(tag, "code", codes(item).join("-"));
+    const id = element("small", "", titles[item] ? ids[item] : "");
+    return element("div", item === chosen ? "item chosen" : "item", path, element("span", "title", name(item)), id);
+  }
+
+  function match(item) {
+    const row = leaf(item, "button");
+    row.firstChild.onclick = () => {
+      search.value = "";
+      show(item);
+      const offset = tree.querySelector(".chosen").getBoundingClientRect().top - tree.getBoundingClientRect().top;
+      tree.scrollTop += offset - tree.clientHeight / 2;
+    };
+    return row;
+  }
+
+  function branch(items, depth) {
+    if (items.length === 1) return leaf(items[0]);
+    const path = element("span", "code", codes(items[0]).slice(0, depth).join("-"));
+    const preview = items.slice(0, 4).map(name).join(" · ");
+    const body = element("div", "");
+    const summary = element("summary", "", path, element("small", "", counted(items.length)), preview);
+    const node = element("details", "", summary, body);
+    node.ontoggle = () => body.hasChildNodes() || fill(body, items, depth);
+    if (items.includes(chosen)) {
+      node.open = true;
+      fill(body, items, depth);
+    }
+    return node;
+  }
+
+  function fill(parent, items, depth) {
+    const byCode = new Map();
+    for (const item of items) {
+      const code = codes(item)[depth];
+      if (!byCode.has(code)) byCode.set(code, []);
+      byCode.get(code).push(item);
+    }
+    const groups = [...byCode.values()].sort((a, b) => b.length - a.length);
+    const needed = groups.findIndex((group) => group.includes(chosen)) + 1;
+    paged(parent, groups, (group) => branch(group, depth + 1), 0, Math.max(PAGE, needed));
+  }
+
+  function show(item) {
+    chosen = item;
+    tree.replaceChildren();
+    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    if (words.length) {
+      const matches = all.filter((each) => words.every((word) => texts[each].includes(word)));
+      const hint = matches.length ? " Click a semantic ID to see the item among its neighbours." : "";
+      found.textContent = `${counted(matches.length)} found.${hint}`;
+      paged(tree, matches, match);
+    } else {
+      found.textContent = `${counted(all.length)}. Larger branches come first, named by their most popular items.`;
+      fill(tree, all, 0);
+    }
+  }
+
+  search.oninput = () => show(null);
+  which.onchange = () => show(chosen);
+  show(null);
+}
+
+const catalogue = document.getElementById("catalogue");
+if (catalogue) trieBrowser(JSON.parse(catalogue.textContent));
+
+for (const heads of document.querySelectorAll(".biases select")) {
+  heads.onchange = () => {
+    for (const cell of heads.closest(".biases").querySelectorAll("[data-values]")) {
+      const value = Number(cell.dataset.values.split(" ")[heads.selectedIndex]);
+      cell.textContent = value.toFixed(2);
+      cell.style.setProperty("--value", value);
+    }
+  };
+}

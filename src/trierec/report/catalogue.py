@@ -1,0 +1,76 @@
+"""The items that the page shows: those of the trie browser, and sample recommendations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trierec.pipeline.answers import Answerer
+from trierec.pipeline.model import Model
+from trierec.semantic_ids.text import item_texts, title_column
+
+MOST_ITEMS = 20_000
+"""The browser holds the most popular items up to this number, which keeps the page to a few megabytes."""
+
+LONGEST_TEXT = 120
+SAMPLES, SAMPLE_HISTORY, SAMPLE_ITEMS = 6, 5, 5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The end of a history, the count of `earlier` events, and each recommendation with its reason."""
+
+    history: list[str]
+    earlier: int
+    items: list[tuple[str, str]]
+
+
+def browser_data(model: Model) -> dict[str, Any]:
+    """Return the `ids` and `titles` of the items to browse, most popular first, and their codes in each trie."""
+    active = np.flatnonzero(model.active)
+    items = active[np.argsort(-model.counts[active], kind="stable")[:MOST_ITEMS]]
+    tries = {name: generator.trie.codes.cpu().numpy()[items].tolist() for name, generator in model.generators.items()}
+    return {"ids": _ids(model, items), "titles": _titles(model, items), "tries": tries}
+
+
+def samples(model: Model) -> list[Sample]:
+    """Recommend for users taken at even steps through their hashed order, or else after single popular items."""
+    answerer = Answerer(model)
+    if model.customers is None:
+        popular = np.argsort(-(model.trending + model.active), kind="stable")[:SAMPLES]
+        queries = [answerer.query(history=[id], k=SAMPLE_ITEMS) for id in model.items["item_id"].take(popular)]
+    else:
+        users = model.customers.ids
+        steps = np.unique(np.arange(SAMPLES) * len(users) // SAMPLES)
+        queries = [answerer.query(user, k=SAMPLE_ITEMS) for user in users.take(steps)]
+    found = []
+    for query, answer in zip(queries, answerer.answer(queries), strict=True):
+        reasons = [_reason(model, *pair) for pair in zip(answer.items, answerer.explain(query, answer, 1), strict=True)]
+        items = list(zip(_names(model, answer.items), reasons, strict=True))
+        history = _names(model, query.items[-SAMPLE_HISTORY:])
+        found.append(Sample(history, len(query.items) - len(history), items))
+    return found
+
+
+def _reason(model: Model, item: int, nearest: np.ndarray) -> str:
+    if not len(nearest):
+        return "recently popular"
+    return "seen before" if nearest[0] == item else f"nearest: {_names(model, nearest)[0]}"
+
+
+def _ids(model: Model, items: np.ndarray) -> list[str]:
+    return [_short(str(id)) for id in model.items["item_id"].take(items).tolist()]
+
+
+def _titles(model: Model, items: np.ndarray) -> list[str]:
+    if (column := title_column(model.items)) is None:
+        return [""] * len(items)
+    return [_short(text) for text in item_texts(model.items[[column]].take(items), [column])]
+
+
+def _names(model: Model, items: np.ndarray) -> list[str]:
+    return [title or id for title, id in zip(_titles(model, items), _ids(model, items), strict=True)]
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 1] + "…"

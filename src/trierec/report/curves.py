@@ -1,0 +1,72 @@
+"""Learning curves, as SVG images."""
+
+import base64
+import io
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+INK, LINE, ACCENT, WARM = "#5b6672", "#e3e7ec", "#1f5fbf", "#c2571a"
+_STYLE: dict[Any, Any] = {
+    "svg.hashsalt": "trierec",
+    "font.size": 9,
+    "axes.edgecolor": LINE,
+    "axes.labelcolor": INK,
+    "axes.grid": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": LINE,
+    "xtick.color": LINE,
+    "xtick.labelcolor": INK,
+    "ytick.color": LINE,
+    "ytick.labelcolor": INK,
+}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One part's training: a picture as a data URL, the record of the round that was kept, and the time in all."""
+
+    part: str
+    image: str
+    kept: dict[str, Any]
+    epochs: float
+    seconds: float
+
+
+def curves(log: list[dict[str, Any]]) -> list[Curve]:
+    """Draw each part that has records, in the order in which they were trained."""
+    by_part = defaultdict(list)
+    for record in log:
+        by_part[record["part"]].append(record)
+    found = []
+    for part, records in by_part.items():
+        kept = next((each for each in reversed(records) if each["best"]), records[-1])
+        seconds = sum(each["seconds"] for each in records)
+        found.append(Curve(part, _draw(records, kept), kept, records[-1]["epoch"], seconds))
+    return found
+
+
+def _draw(records: list[dict[str, Any]], kept: dict[str, Any]) -> str:
+    series = [("loss", "Training loss", WARM)]
+    if kept["validation_ndcg@10"] is not None:
+        series.append(("validation_ndcg@10", "Validation NDCG@10", ACCENT))
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(3.6, 3.3))
+        figure.subplots_adjust(left=0.15, right=0.97, top=0.92, bottom=0.13, hspace=0.35)
+        panels = figure.subplots(len(series), sharex=True, squeeze=False)[:, 0]
+        for axes, (key, title, colour) in zip(panels, series, strict=True):
+            axes.plot([each["epoch"] for each in records], [each[key] for each in records], ".-", color=colour)
+            axes.plot(kept["epoch"], kept[key], "o", markersize=9, markerfacecolor="none", color=colour)
+            axes.set_title(title, loc="left", fontsize=9, color=colour)
+            axes.yaxis.set_major_locator(MaxNLocator(3))
+            axes.margins(0.05, 0.15)
+        panels[-1].set_xlabel("Epoch")
+        panels[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,79 @@
+"""Fills the report's template and writes it."""
+
+import base64
+import hashlib
+import os
+import uuid
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from trierec import __version__
+from trierec.errors import TrieRecError
+from trierec.evaluation.metrics import METRICS
+from trierec.pipeline.model import Model
+from trierec.pipeline.tables import health_table
+from trierec.progress import Progress, silent
+from trierec.report import biases, catalogue, curves, scoreboard
+
+
+def write_report(
+    model: Model,
+    path: str | os.PathLike[str],
+    *,
+    against: Mapping[str, Model] | None = None,
+    progress: Progress = silent,
+) -> None:
+    """Write one self-contained HTML page about a model, replacing the file in one step.
+
+    Args:
+        model: A trained model.
+        path: A name that ends in `.html`.
+        against: Other models of the same split, by the name that each one's row is to have.
+        progress: Told of the baselines' evaluation.
+
+    Raises:
+        TrieRecError: The file cannot be written, or a model of `against` was tested on another split.
+    """
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
+        raise TrieRecError(f"{target} is not the name of an HTML file. Give one such as report.html.")
+    partial = target.resolve().with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", errors="replace") as file:
+            file.write(_render(model, against or {}, progress))
+        partial.replace(target.resolve())
+    except OSError as error:
+        raise TrieRecError(f"Cannot write {target}: {error.strerror or error}. Choose another place.") from None
+    finally:
+        if os.path.exists(partial):
+            partial.unlink()
+
+
+def _render(model: Model, against: Mapping[str, Model], progress: Progress) -> str:
+    loader = PackageLoader("trierec.report", "assets")
+    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    jinja.filters["commas"] = "{:,}".format
+    jinja.filters["percent"] = "{:.1%}".format
+    script = (files("trierec.report") / "assets" / "report.js").read_text("utf-8")
+    return jinja.get_template("report.html").render(
+        model=model,
+        summary=model.summary,
+        active=int(model.active.sum()),
+        metrics=METRICS,
+        boards=scoreboard.boards(model, against, progress),
+        curves=curves.curves(model.log),
+        health=health_table(model).to_dict("records"),
+        browser=catalogue.browser_data(model) if model.generators else None,
+        tables=list(biases.tables(model)),
+        samples=catalogue.samples(model),
+        # The data rules may name users, such as test accounts to leave out.
+        settings=model.settings.model_dump(exclude={"data"}),
+        version=__version__,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

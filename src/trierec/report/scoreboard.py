@@ -1,0 +1,93 @@
+"""A model's test figures beside those of its parts, the counting baselines and other models of the same split."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trierec.data.splits import Split
+from trierec.errors import TrieRecError
+from trierec.models.baselines import BASELINES
+from trierec.models.scorer import Facts
+from trierec.pipeline.model import Model
+from trierec.pipeline.results import PROTOCOLS, describe_protocol, measure
+from trierec.progress import Progress
+from trierec.retrieval.fusion import Ensemble
+
+COUNTING = ("cooccurrence", "repeat", "popularity")
+MOST_SCORES = 2_000_000_000
+"""A baseline scores every item for every user. Past this many pairs, it is measured on a sample of the users."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One ranker's metrics under one protocol. `role` is `model`, `part`, `other` or `baseline`."""
+
+    name: str
+    role: str
+    note: str
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Board:
+    """All rows of one protocol. `stored` marks the protocol under which the model recommends unless told."""
+
+    exclude_seen: bool
+    stored: bool
+    protocol: str
+    rows: list[Row]
+
+    def best(self, metric: str) -> float:
+        """Return the highest value of a metric in any row."""
+        return max(row.metrics[metric] for row in self.rows)
+
+    @property
+    def rival(self) -> Row | None:
+        """The baseline or other model with the highest NDCG@10."""
+        rivals = [row for row in self.rows if row.role in ("other", "baseline")]
+        return max(rivals, key=lambda row: row.metrics["ndcg@10"], default=None)
+
+
+def boards(model: Model, against: Mapping[str, Model], progress: Progress) -> list[Board]:
+    """Return both protocols' tables, the model's own first.
+
+    Raises:
+        TrieRecError: A model of `against` was tested on another split.
+    """
+    for name, other in against.items():
+        if other.summary["fingerprint"] != model.summary["fingerprint"]:
+            raise TrieRecError(
+                f"{name} was tested on another split, so its figures cannot be compared. "
+                "Train it on the same log and catalogue, with the same data settings."
+            )
+    rivals = [(name, "other", other.results, _describe(other)) for name, other in against.items()]
+    if model.customers is not None:
+        split = model.customers.split
+        names = [name for name in COUNTING if name != model.name]
+        rivals += [(name, "baseline", _count(model, split, name, progress), "baseline") for name in names]
+    stored, found = bool(model.settings.data.exclude_seen), []
+    for exclude_seen in (stored, not stored):
+        key = PROTOCOLS[exclude_seen]
+        rows = [Row(model.name, "model", "this model", model.results[key]["metrics"])]
+        rows += [Row(name, "part", "part, alone", each) for name, each in model.results[key]["parts"].items()]
+        for name, role, results, note in rivals:
+            sample = f", on {results['users']:,} users" if results["users"] != model.results["users"] else ""
+            rows.append(Row(name, role, note + sample, results[key]["metrics"]))
+        protocol = describe_protocol(model.settings, model.results, exclude_seen)
+        found.append(Board(exclude_seen, exclude_seen == stored, protocol, rows))
+    return found
+
+
+def _describe(model: Model) -> str:
+    return model.name + (f", beam {max(model.results['beam'], 10)}" if model.generators else "")
+
+
+def _count(model: Model, split: Split, name: str, progress: Progress) -> dict[str, Any]:
+    counts = np.bincount(split.training.items, minlength=len(model.items))
+    scorer = BASELINES[name](model.settings.dense, Facts(counts, len(split.training)))
+    scorer.count(split.training)
+    users = min(model.results["users"], max(MOST_SCORES // len(counts), 1))
+    alone = Ensemble({name: scorer.eval()}, {name: 1.0}, model.settings.search.model_copy(update={"test_users": users}))
+    return measure(alone, split, lambda _, done, total: progress(f"Evaluating {name}", done, total))[0]

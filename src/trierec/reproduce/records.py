@@ -1,0 +1,136 @@
+"""The output folder's memory: one small JSON file for each finished run."""
+
+import hashlib
+import json
+import logging
+import re
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from trierec.cache import cache_dir
+
+logger = logging.getLogger(__name__)
+
+RECORDS = "records"
+
+
+class Setup(BaseModel):
+    """What runs must have in common to be compared.
+
+    Attributes:
+        code: The release, and a hash of the source that training and evaluation run.
+        changes: The settings that differ from the preset's under the paper's protocol.
+        grid: Whether rates were searched.
+    """
+
+    code: str
+    preset: str
+    changes: dict[str, Any]
+    grid: bool
+
+
+class Measured(BaseModel):
+    """What one training gave.
+
+    Attributes:
+        metrics: On the test users, under `protocol`. `other_metrics` has them with seen items treated the other way.
+        validation: NDCG@10 of the round that was kept, unless nothing was trained.
+        seconds: Reading, training and testing, without the tokenizer. `cpu_seconds` is the same in processor time.
+        training_seconds: The optimizer's steps alone.
+        tokenizer_seconds: Making the semantic IDs, which rows with the same tokenizer share.
+        latency_ms: The median time of a request for one full history.
+    """
+
+    metrics: dict[str, float]
+    other_metrics: dict[str, float]
+    exclude_seen: bool
+    protocol: str
+    validation: float | None
+    seconds: float
+    cpu_seconds: float
+    training_seconds: float
+    tokenizer_seconds: float | None
+    latency_ms: float
+    device: str
+
+
+class Record(BaseModel):
+    """A finished run.
+
+    Attributes:
+        key: A hash of the data, the settings, the seed and the code. Records with one key share one training.
+        data: A hash of the data set's content.
+        source: What semantic IDs were made from: `text`, `vectors`, `behaviour`, or given `ids`. None for a baseline.
+        own: A hash of the row's definition, and of the source of any classes from outside the package.
+        role: A `trial` of the grid is not shown in the tables.
+        rates: The grid's values for this run.
+        asked: When the run was last asked for, in Unix seconds.
+    """
+
+    key: str
+    dataset: str
+    data: str
+    model: str
+    source: str | None
+    own: str
+    seed: int
+    setup: Setup
+    role: Literal["result", "trial"]
+    rates: dict[str, float]
+    asked: float
+    measured: Measured
+
+
+def digest(*parts: Any) -> str:
+    """Return a short hash of bytes and of anything that JSON can hold."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(hashlib.sha256(part if isinstance(part, bytes) else _canonical(part)).digest())
+    return total.hexdigest()[:16]
+
+
+def _canonical(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, default=str).encode()
+
+
+def lock(*name: Any) -> FileLock:
+    """Return a lock that the processes of one machine share, and that ends with its process."""
+    (folder := cache_dir() / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / f"{digest(*name)}.lock")
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """Write under another name, then rename, so that no reader sees a part of the file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        write(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save(out: Path, record: Record) -> None:
+    """Store a record, in place of an earlier one of the same row, role and key."""
+    role = "tuned" if record.setup.grid and record.role == "result" else record.role
+    name = re.sub(r"[^\w+.-]", "_", f"{record.dataset[:60]}.{record.model[:60]}.{record.seed}.{role}")
+    write_whole(
+        out / RECORDS / f"{name}.{record.key}.json",
+        lambda path: path.write_text(record.model_dump_json(indent=1), "utf-8"),
+    )
+
+
+def load(out: Path, key: str = "*") -> list[Record]:
+    """Return all records, or those of one key, with the last one asked for at the end."""
+    records = []
+    for path in (out / RECORDS).glob(f"*.{key}.json"):
+        try:
+            records.append(Record.model_validate_json(path.read_bytes()))
+        except ValidationError:
+            logger.warning("Skipped %s, which is damaged or from another release. Its run counts as not done.", path)
+    return sorted(records, key=lambda record: record.asked)

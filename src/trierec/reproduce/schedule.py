@@ -1,0 +1,172 @@
+"""Which runs are asked for, and doing those that the output folder lacks."""
+
+import itertools
+import logging
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from trierec.config.methods import METHODS
+from trierec.config.presets import flatten, resolve
+from trierec.errors import TrieRecError
+from trierec.progress import Progress, silent
+from trierec.recommender import Recommender
+from trierec.reproduce import paper, records
+from trierec.reproduce.benchmarks import load_benchmark
+from trierec.reproduce.code import outside_version, package_version
+from trierec.reproduce.output import claim, write_tables
+from trierec.reproduce.records import Record, Setup
+from trierec.reproduce.runs import Run
+
+logger = logging.getLogger(__name__)
+
+_DEFINING = ("tokenizer.method", "model.encodings", "model.losses")
+_DEFINING += ("ensemble.tries", "ensemble.dense", "ensemble.baselines")
+
+
+def reproduce(
+    out: str | os.PathLike[str],
+    data: Sequence[str | os.PathLike[str]] = paper.DATA_SETS,
+    models: Sequence[str] = (),
+    *,
+    tables: Sequence[int] = (),
+    seeds: Sequence[int] = (0,),
+    preset: str = "generative",
+    settings: Mapping[str, Any] | None = None,
+    grid: bool = False,
+    data_dir: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> pd.DataFrame:
+    """Run rows under the paper's protocol, skip those that `out` already has, and write its tables.
+
+    Args:
+        out: The folder of records and tables. Several processes may fill one.
+        data: Names of public data sets, or folders that hold `interactions.parquet`.
+        models: Rows by name. With neither these nor `tables`, every row of the paper.
+        tables: Rows by the paper's table: 2, 3 or 4.
+        seeds: Each row runs once with each.
+        preset: The size and the budget.
+        settings: Changes to the preset or the protocol, for every row.
+        grid: Choose each row's rate and weight decay from the paper's, on validation with the first seed.
+        data_dir: Where named data sets are looked for before they are downloaded.
+
+    Returns:
+        What `write_tables` does.
+
+    Raises:
+        TrieRecError: Before any run, for a mistake in the arguments. Or after the last, if some failed; the others
+            are then stored, and in the tables.
+    """
+    for name, given in {"data": data, "models": models, "tables": tables, "seeds": seeds}.items():
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise TrieRecError(f"{name} must be a list. Put a single one in brackets.")
+    if not data or not seeds:
+        raise TrieRecError("There is nothing to run. Give at least one data set and one seed.")
+    changes, names = paper.PROTOCOL | flatten(settings or {}), _rows(models, tables)
+    if defining := [key for key in _DEFINING if key in changes]:
+        raise TrieRecError(f"{defining[0]} says what a row is, so it cannot be set for all. Use register_method.")
+    for name, seed in itertools.product(names, seeds):
+        outside_version(Recommender(preset, name, seed, changes, device=device).settings)
+    shared = resolve(preset, None, changes)
+    benchmarks = [load_benchmark(each, data_dir, shared, progress) for each in dict.fromkeys(data)]
+    if len({each.name for each in benchmarks}) < len(benchmarks):
+        raise TrieRecError("Two of the data sets have the same name, which is that of their column. Rename a folder.")
+    setup = Setup(code=package_version(), preset=preset, changes=_effective(preset, changes), grid=grid)
+    runner, failures = _Runner(claim(out), setup, device, progress), []
+    for benchmark, name in itertools.product(benchmarks, names):
+        rates: dict[str, float] | None = None if grid else {}
+        for seed in dict.fromkeys(seeds):
+            run = Run(benchmark, preset, name, int(seed), changes)
+            try:
+                rates = runner.search(run) if rates is None else rates
+                runner.obtain(replace(run, rates=rates), "result")
+            except Exception as error:
+                failures.append(f"{_describe(run)}: {error}")
+                logger.error("Failed: %s", failures[-1], exc_info=not isinstance(error, TrieRecError))
+    finished = any(record.role == "result" for record in records.load(runner.out))
+    results = write_tables(out) if finished else pd.DataFrame()
+    if failures:
+        more = f" (and {len(failures) - 1} more, shown above)" if failures[1:] else ""
+        raise TrieRecError(f"{failures[0]}{more}\nAny other runs are in {out}; the same command repeats only these.")
+    return results
+
+
+@dataclass(frozen=True)
+class _Runner:
+    out: Path
+    setup: Setup
+    device: str
+    progress: Progress
+
+    def obtain(self, run: Run, role: Literal["result", "trial"]) -> Record:
+        """Record a run under its own name, training it only if no record has its key."""
+        key, settings, model = run.key(), run.settings, _shown_as(run)
+        with records.lock(self.out, key):
+            earlier = records.load(self.out, key)
+            logger.info("%s: %s", _describe(run), "already done" if earlier else "running")
+            measured = earlier[-1].measured if earlier else run.measure(self.device, self.progress)
+            record = Record(
+                key=key,
+                dataset=run.benchmark.name,
+                data=run.benchmark.fingerprint,
+                model=model,
+                source=run.benchmark.source if settings.ensemble.tries else None,
+                own=records.digest(METHODS[model.replace(paper.GIVEN_IDS, "tiger")], outside_version(settings)),
+                seed=run.seed,
+                setup=self.setup,
+                role=role,
+                rates=run.rates,
+                asked=time.time(),
+                measured=measured,
+            )
+            records.save(self.out, record)
+        return record
+
+    def search(self, run: Run) -> dict[str, float]:
+        """Return the grid's best rates on validation. One that the user has set is not searched."""
+        section = "training" if run.settings.ensemble.tries else "dense"
+        axes = {f"{section}.{name}": values for name, values in paper.GRID.items()}
+        axes = {key: values for key, values in axes.items() if key not in run.changes}
+        scores = []
+        for values in itertools.product(*axes.values()):
+            trial = self.obtain(replace(run, rates=dict(zip(axes, values, strict=True))), "trial")
+            if trial.measured.validation is None:
+                return trial.rates
+            scores.append((trial.measured.validation, trial.rates))
+        return max(scores, key=lambda score: score[0])[1]
+
+
+def _rows(models: Sequence[str], tables: Sequence[int]) -> list[str]:
+    for table in tables:
+        if table not in paper.TABLES:
+            raise TrieRecError(f"The paper has no table {table!r} of results. Choose 2, 3 or 4.")
+    chosen = tables if tables or models else list(paper.TABLES)
+    return list(dict.fromkeys([*(name for table in chosen for name in paper.rows(table)), *models]))
+
+
+def _effective(preset: str, changes: dict[str, Any]) -> dict[str, Any]:
+    """Return the changes that make a difference to some method of the paper, as their settings' own types."""
+    changed = flatten(resolve(preset, None, changes).model_dump())
+    usual = [flatten(resolve(preset, name, paper.PROTOCOL).model_dump()) for name in ("tiger", "hstu")]
+    return {key: changed[key] for key in sorted(changes) if any(each[key] != changed[key] for each in usual)}
+
+
+def _shown_as(run: Run) -> str:
+    """Name a row. With given IDs, all rows that differ only in their tokenizer get one name."""
+    if run.benchmark.source != "ids" or not run.settings.ensemble.tries:
+        return run.model
+    first = next(name for name in METHODS if replace(run, model=name).settings == run.settings)
+    if first not in paper.rows(2):
+        return first
+    return first.replace("tiger", paper.GIVEN_IDS)
+
+
+def _describe(run: Run) -> str:
+    rates = "".join(f", {key}={value:g}" for key, value in run.rates.items())
+    return f"{run.model} on {run.benchmark.name}, seed {run.seed}{rates}"

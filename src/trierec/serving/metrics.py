@@ -1,0 +1,75 @@
+"""The server's Prometheus metrics. No label takes its value from a request, so their number is fixed."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence, Sized
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from trierec.serving.live import LiveModel
+from trierec.serving.responder import Reply
+
+SECONDS = (0.002, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.2, 0.4, 1, 2.5, 10)
+
+
+class Metrics(Collector):
+    """One app's metrics, in a registry of its own."""
+
+    def __init__(self, live: LiveModel, lanes: Mapping[str, Sized]) -> None:
+        self.live, self.lanes = live, lanes
+        self.registry = registry = CollectorRegistry()
+        self.requests = Counter("trierec_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self.seconds = Histogram(
+            "trierec_request_seconds", "Time to answer, queue included.", ["route"], registry=registry, buckets=SECONDS
+        )
+        self.batches = Histogram(
+            "trierec_batch_size", "Requests in a batch.", registry=registry, buckets=(1, 2, 4, 8, 16, 32)
+        )
+        self.fallbacks = Counter("trierec_fallbacks", "Answers that were the popular items.", registry=registry)
+        self.unknown = Counter("trierec_unknown_items", "History items that the catalogue lacked.", registry=registry)
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def count_batch(self, outcomes: Sequence[Reply | Exception]) -> None:
+        """Record a batch that was answered."""
+        replies = [each for each in outcomes if isinstance(each, dict)]
+        self.batches.observe(len(outcomes))
+        self.fallbacks.inc(sum(each["fallback"] for each in replies))
+        self.unknown.inc(sum(len(each["unknown_items"]) for each in replies))
+
+    def collect(self) -> Iterator[Metric]:
+        """Yield the metrics that are read off the server's state at each scrape."""
+        live, waiting = self.live, GaugeMetricFamily("trierec_queue_length", "Requests waiting.", labels=["lane"])
+        for name, lane in self.lanes.items():
+            waiting.add_metric([name], len(lane))
+        yield waiting
+        yield CounterMetricFamily("trierec_model_swaps", "Updated models loaded.", live.swaps)
+        yield CounterMetricFamily("trierec_model_swap_failures", "Failed attempts to load an update.", live.failures)
+        yield GaugeMetricFamily("trierec_model_stale", "1 while an update cannot be loaded.", live.error is not None)
+        yield GaugeMetricFamily("trierec_model_loaded_timestamp_seconds", "When it was loaded.", live.current.loaded_at)
+
+
+class Measured:
+    """ASGI middleware that counts and times requests by the route that they matched."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self.app, self.metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        started, status = time.perf_counter(), 500
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self.app(scope, receive, noting)
+        finally:
+            route = getattr(scope.get("route"), "path", "other")
+            self.metrics.requests.labels(route, status).inc()
+            self.metrics.seconds.labels(route).observe(time.perf_counter() - started)

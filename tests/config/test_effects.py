@@ -1,0 +1,214 @@
+"""Changing any one setting changes what a user gets. A new setting fails here until it has a case."""
+
+import functools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import shops
+
+from trierec import Recommender, TrieRecError
+from trierec.config.presets import flatten
+from trierec.config.settings import Settings
+from trierec.models.losses import LOSSES, Loss
+
+SECTIONS = ("data", "model", "dense", "training", "ensemble", "search")
+"""Those of `text` and `tokenizer` are tested with the tokenizer."""
+
+SHARED = shops.TINY | {"training.epochs": 1, "tokenizer.levels": 2, "search.beam": 10, "search.candidates": 10}
+COUNTER = SHARED | {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.baselines": ["cooccurrence"]}
+DENSE = COUNTER | {"ensemble.dense": 1, "ensemble.baselines": [], "dense.negatives": 1000}
+GENERATOR = DENSE | {
+    "ensemble.tries": ["content"],
+    "ensemble.dense": 0,
+    "model.history_attention": "causal",
+    "model.encodings": ["tae", "tre"],
+    "model.tre_per_head": True,
+    "model.tre_cross_attention": True,
+    "model.child_softmax": True,
+    "model.distillation": 0.0,
+    "training.optimizer": "muon",
+}
+FUSED = GENERATOR | {"ensemble.baselines": ["cooccurrence"]}
+
+CHANGES = [
+    (
+        COUNTER,
+        {
+            "data.k_core": 6,
+            "data.keep_last": 5,
+            "data.split": "time",
+            "data.baskets": True,
+            "data.shuffle_ties": True,
+            "data.exclude_seen": False,
+            "data.user_column": "household",
+            "data.item_column": "substitute",
+            "data.time_column": "delivered",
+            "data.row_rules": {"quantity": {"gt": 0}},
+            "data.item_rules": {"price": {"gt": 5}},
+            "ensemble.baselines": ["popularity"],
+            "ensemble.dense": 1,
+            "ensemble.tries": ["content"],
+            "search.test_users": 7,
+        },
+    ),
+    (COUNTER | {"data.split": "time"}, {"data.time_share": 0.23}),
+    (
+        GENERATOR,
+        {
+            "model.width": 12,
+            "model.heads": 3,
+            "model.head_width": 5,
+            "model.feed_forward": 20,
+            "model.encoder_layers": 2,
+            "model.decoder_layers": 2,
+            "model.dropout": 0.45,
+            "model.inner_dropout": 0.45,
+            "model.history": 3,
+            "model.history_attention": "bidirectional",
+            "model.encodings": ["tre"],
+            "model.losses": ["small-states"],
+            "model.tre_per_head": False,
+            "model.tre_cross_attention": False,
+            "model.child_softmax": False,
+            "model.popularity_prior": 0.37,
+            "training.epochs": 2,
+            "training.steps": {"generator-vectors": 2},
+            "training.optimizer": "adamw",
+            "training.learning_rate": 0.003,
+            "training.weight_decay": 0.77,
+            "training.batch_targets": 32,
+            "training.warmup": 0.9,
+            "training.clip": 1e-6,
+            "training.validation_users": 7,
+            "training.precision": "bfloat16",
+            "search.beam": 40,
+        },
+    ),
+    (GENERATOR | {"training.epochs": None}, {"training.minutes": 1e-4}),
+    (GENERATOR | {"model.distillation": 0.2}, {"model.distillation": 0.8}),
+    (
+        DENSE,
+        {
+            "dense.width": 12,
+            "dense.layers": 2,
+            "dense.heads": 8,
+            "dense.dropout": 0.45,
+            "dense.input_dropout": 0.45,
+            "dense.history": 3,
+            "dense.temperature": 0.5,
+            "dense.negatives": 10,
+            "dense.epochs": 2,
+            "dense.learning_rate": 0.003,
+            "dense.weight_decay": 0.77,
+            "dense.batch_targets": 32,
+        },
+    ),
+    (FUSED, {"ensemble.validation_users": 7, "search.candidates": 40, "search.scan_limit": 5}),
+]
+CASES = {key: (base, value) for base, changes in CHANGES for key, value in changes.items()}
+
+READING = {
+    "data.time_format": ("day-first", "month-first"),
+    "data.item_columns": (["colour"], ["weight"]),
+    "data.decimal": (".", ","),
+    "data.column_names": (["user_id", "item_id", "timestamp"], ["item_id", "user_id", "timestamp"]),
+    "data.sheet": ("first", "second"),
+    "data.item_sheet": ("first", "second"),
+}
+"""Two values of each setting that needs a file of its own."""
+
+
+@pytest.fixture(autouse=True)
+def a_loss(monkeypatch):
+    class SmallStates(Loss):
+        def forward(self, generator, forced):
+            return forced.hidden.abs().mean()
+
+    monkeypatch.setitem(LOSSES, "small-states", SmallStates)
+
+
+def events():
+    log, random = shops.noise(users=40, items=40), np.random.default_rng(0)
+    return log.assign(
+        timestamp=log["timestamp"] - 1000 * (log.index % 8 == 7),
+        household=random.permutation(log["user_id"].to_numpy()),
+        substitute=random.permutation(log["item_id"].to_numpy()),
+        delivered=random.permutation(log["timestamp"].to_numpy()),
+        quantity=random.integers(6, size=len(log)),
+    )
+
+
+def outcome(model):
+    """What was learned, recommended and measured, without anything that merely echoes a setting."""
+    tables = [
+        model.items,
+        model.recommend(),
+        model.evaluate().select_dtypes("number"),
+        model.training_log.filter(["validation_ndcg@10"]),
+    ]
+    return [table.to_csv() for table in tables]
+
+
+@functools.cache
+def outcome_of(settings):
+    return outcome(shops.fit(events(), settings=json.loads(settings)))
+
+
+def test_every_setting_has_a_case():
+    keys = {key for key in flatten(Settings().model_dump()) if key.startswith(SECTIONS)}
+    assert keys == CASES.keys() | READING.keys()
+
+
+@pytest.mark.parametrize("base", [COUNTER, DENSE, GENERATOR, FUSED], ids=["counter", "dense", "generator", "fused"])
+def test_with_no_change_the_outcome_is_the_same(base):
+    assert outcome_of(json.dumps(base)) == outcome(shops.fit(events(), settings=base))
+
+
+@pytest.mark.parametrize("key", CASES)
+def test_the_setting_has_an_effect(key):
+    base, value = CASES[key]
+    assert outcome_of(json.dumps(base | {key: value})) != outcome_of(json.dumps(base))
+
+
+def files_for(key, folder):
+    log, path, book = shops.noise(users=12, items=12), folder / "log.csv", folder / "book.xlsx"
+    if key.endswith("sheet"):
+        tables = [log, log[8:]] if key == "data.sheet" else [shops.catalogue(12), shops.catalogue(13)]
+        with pd.ExcelWriter(book) as writer:
+            for name, table in zip(READING[key], tables, strict=True):
+                table.to_excel(writer, sheet_name=name, index=False)
+        return [book] if key == "data.sheet" else [log, book]
+    if key == "data.time_format":
+        log["timestamp"] = [f"{1 + row % 8:02}/{9 - row % 8:02}/2024" for row in log.index]
+    if key == "data.item_columns":
+        log = log.assign(colour="dark red", weight=2)
+    if key == "data.decimal":
+        shops.catalogue(12).assign(price="1,234").to_csv(folder / "items.tsv", sep="\t", index=False)
+        return [log, folder / "items.tsv"]
+    log.to_csv(path, index=False, header=key != "data.column_names")
+    return [path]
+
+
+@pytest.mark.parametrize("key", READING)
+def test_the_reading_setting_has_an_effect(key, tmp_path):
+    files = files_for(key, tmp_path)
+    first, second = (Recommender(settings=COUNTER | {key: value}, device="cpu").fit(*files) for value in READING[key])
+    assert outcome(first) != outcome(second)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (GENERATOR | {"model.encodings": ["trre"]}, "no encoding 'trre'. Did you mean 'tre'"),
+        (GENERATOR | {"model.losses": ["nothing"]}, "no loss 'nothing'"),
+        (GENERATOR | {"training.steps": {"generator-vector": 2}}, "Did you mean 'generator-vectors'"),
+        (COUNTER | {"ensemble.baselines": ["popular"]}, "Did you mean 'popularity'"),
+        (COUNTER | {"ensemble.baselines": []}, "no parts"),
+        (DENSE | {"dense.heads": 5}, "multiple of dense.heads"),
+    ],
+)
+def test_a_value_that_could_have_no_effect_is_refused(settings, message):
+    with pytest.raises(TrieRecError, match=message):
+        shops.fit(events(), settings=settings)

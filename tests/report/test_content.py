@@ -1,0 +1,108 @@
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shops
+import torch
+
+from trierec import Recommender
+from trierec.models.encodings.tre import GAIN, Tre
+from trierec.progress import silent
+from trierec.report import biases, catalogue, scoreboard, write_report
+from trierec.storage import codec
+
+
+def load(folder):
+    return codec.load(folder, torch.device("cpu"))
+
+
+def text_of(path):
+    return " ".join(re.sub(r"<[^>]*>", " ", path.read_text("utf-8").partition("<body>")[2]).split())
+
+
+@pytest.fixture
+def model(fused):
+    """Without its log, since drawing the curves is most of the time that a page takes."""
+    return replace(load(fused), log=[])
+
+
+def test_the_page_counts_dropped_rows_and_names_no_user(page_file):
+    assert "Dropped, of 1,200 rows Rows Share no user 3 0.2%" in text_of(page_file)
+    assert "customer-" not in page_file.read_text("utf-8")
+    assert [each.name for each in page_file.parent.iterdir()] == ["report.html"]
+
+
+@pytest.mark.parametrize("name", scoreboard.COUNTING)
+def test_a_baselines_row_equals_that_baseline_trained_alone(model, log, name):
+    alone = Recommender(model=name).fit(log, model.items, shops.vectors())
+    for board in scoreboard.boards(model, {}, silent):
+        (row,) = (row for row in board.rows if row.name == name)
+        assert row.metrics == pytest.approx(alone.evaluate(board.exclude_seen).iloc[0][list(row.metrics)].to_dict())
+
+
+def test_another_model_is_listed_only_if_it_has_the_same_split(log, command, tmp_path):
+    for name, events in [("own", log), ("same", log), ("other", log[:800])]:
+        Recommender(model="repeat" if name == "own" else "cooccurrence").fit(events).save(tmp_path / name)
+    page = tmp_path / "page.html"
+    assert command("report", tmp_path / "own", "--out", page, "--against", tmp_path / "same").code == 0
+    written = text_of(page)
+    figure = Recommender.load(tmp_path / "same").evaluate()["ndcg@10"][0]
+    assert f"{tmp_path / 'same'} cooccurrence {figure:.4f}" in written
+    for absent in ("no learning curves", "no semantic IDs", "no trie", "does not use TRE"):
+        assert absent in written
+    refused = command("report", tmp_path / "own", "--out", page, "--against", tmp_path / "other")
+    assert refused.code == 2 and "another split" in refused.err
+    assert text_of(page) == written and not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("name", ["config.json", "config.json/report.html"])
+def test_a_bad_target_is_refused(fused, command, name):
+    before = (fused / "config.json").read_bytes()
+    result = command("report", fused, "--out", fused / name)
+    assert result.code == 2 and name in result.err
+    assert (fused / "config.json").read_bytes() == before
+
+
+def test_a_model_without_histories_says_what_is_missing(model, tmp_path):
+    write_report(replace(model, customers=None), tmp_path / "page.html")
+    text = text_of(tmp_path / "page.html")
+    assert "baselines cannot be computed" in text and "popularity baseline" not in text
+    assert text.count("nearest: ") == catalogue.SAMPLES * catalogue.SAMPLE_ITEMS
+
+
+def test_a_refitted_and_updated_generator_without_text_or_tre(tmp_path):
+    log, settings = shops.planted(), shops.TINY | shops.ALONE | {"model.encodings": []}
+    recommender = Recommender(settings=settings).fit(log[:800], all_data=True)
+    recommender.update(log, all_data=True)
+    recommender.save(tmp_path / "model")
+    write_report(load(tmp_path / "model"), tmp_path / "page.html")
+    text = text_of(tmp_path / "page.html")
+    for expected in ("refitted on all data", "popularity baseline", "does not use TRE", "nearest: i", "Weights 1 400"):
+        assert expected in text
+
+
+def test_a_large_catalogue_is_cut_to_its_most_popular_items(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(catalogue, "MOST_ITEMS", 7)
+    monkeypatch.setattr(scoreboard, "MOST_SCORES", 40 * 25)
+    order = np.argsort(-model.counts, kind="stable")
+    write_report(replace(model, active=np.arange(40) != order[0]), tmp_path / "page.html")
+    data = json.loads(re.search(r'application/json">(.*)</script>', (tmp_path / "page.html").read_text("utf-8"))[1])
+    assert data["ids"] == model.items["item_id"].take(order[1:8]).tolist()
+    assert data["tries"] == {name: each.trie.codes[order[1:8]].tolist() for name, each in model.generators.items()}
+    text = text_of(tmp_path / "page.html")
+    assert "Only the 7 most popular of 39 items" in text and "baseline, on 25 users" in text
+
+
+def test_tre_cells_are_the_entries_of_their_triples(model):
+    modules = [each for generator in model.generators.values() for each in generator.encodings if isinstance(each, Tre)]
+    learned = [table for tre in modules for table in (tre.encoder, tre.cross)]
+    assert len(learned) == 4
+    for shown, tre in zip(biases.tables(model), learned, strict=True):
+        cells = {(grid.depth, *pair): values for grid in shown.grids for pair, values in grid.cells.items()}
+        assert set(cells) == set(map(tuple, tre.triples.flatten(1).T.tolist()))
+        assert shown.largest > 0
+        for triple, values in cells.items():
+            heads = (GAIN * tre.table[triple]).tolist()
+            assert values == pytest.approx([np.mean(heads), *heads], abs=1e-6)

@@ -1,0 +1,91 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from trierec import Recommender
+
+CHROMIUM = shutil.which("chromium")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on the PATH")
+
+
+@pytest.fixture(scope="module")
+def tab():
+    with sync_playwright() as playwright:
+        # Without the page's own policy, markup that slipped through would run and be noticed.
+        yield playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True, bypass_csp=True)
+
+
+@pytest.fixture
+def page(tab, page_file):
+    tab.goto(page_file.as_uri())
+    return tab
+
+
+def test_the_page_works_under_its_policy_and_fetches_nothing(tab, page_file):
+    page, problems, requests = tab.context.browser.new_page(offline=True), [], []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(page_file.as_uri())
+    assert page.locator("#tree > *").count() > 1
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+    assert problems == [] and [url for url in requests if not url.startswith("data:")] == [page_file.as_uri()]
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.close()
+
+
+def test_titles_stay_text(page, titles):
+    page.fill("#search", "thing")
+    assert sorted(page.locator("#tree .title").all_text_contents()) == sorted(titles)
+    recommended = page.locator("#samples ol b").all_text_contents()
+    assert len(recommended) == 30 and set(recommended) <= set(titles)
+    assert page.evaluate("window.ran") is None
+    assert (page.locator("svg, marquee").count(), page.locator("script").count()) == (0, 2)
+
+
+def test_a_search_leads_to_the_item_in_each_trie(page, fused):
+    ids = Recommender.load(fused).semantic_ids().set_index("item_id").loc["i17"]
+    page.fill("#search", "17. THING")
+    page.click("#tree button.code")
+    for number, codes in enumerate(ids):
+        page.select_option("#which", index=number)
+        expect(page.locator("#tree .chosen .code")).to_have_text("-".join(map(str, codes)))
+        expect(page.locator("#tree .chosen")).to_be_visible()
+    page.fill("#search", "no such item")
+    expect(page.locator("#found")).to_have_text("0 items found.")
+
+
+def test_opening_every_branch_shows_every_item_once(page, titles):
+    page.evaluate(
+        """async () => {
+            for (let branch; (branch = document.querySelector("#tree details:not([open])")); ) {
+                branch.firstChild.click();
+                await new Promise((done) => branch.addEventListener("toggle", done));
+            }
+        }"""
+    )
+    assert sorted(page.locator("#tree .title").all_text_contents()) == sorted(titles)
+
+
+def test_the_metrics_shown_are_those_of_evaluate(page, fused):
+    recommender = Recommender.load(fused)
+    for board, exclude_seen in zip(page.locator(".board").all(), (True, False), strict=True):
+        expected = recommender.evaluate(exclude_seen)
+        names = board.locator("tbody th span").all_text_contents()
+        assert names == [*expected["model"], "cooccurrence", "repeat", "popularity"]
+        for metric in ("ndcg@10", "recall@5"):
+            shown = board.locator(f'[data-metric="{metric}"]').all_text_contents()
+            assert shown[: len(expected)] == [f"{value:.4f}" for value in expected[metric]]
+
+
+def test_a_head_of_a_tre_table_can_be_chosen(page):
+    table = page.locator(".biases").first
+    cells, views = table.locator("[data-values]"), []
+    for index in (1, 2, 0):
+        table.locator("select").select_option(index=index)
+        views.append([float(text) for text in cells.all_text_contents()])
+    first, second, mean = views
+    assert first != second
+    assert mean == pytest.approx([(a + b) / 2 for a, b in zip(first, second, strict=True)], abs=0.011)

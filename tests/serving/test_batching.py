@@ -1,0 +1,109 @@
+import asyncio
+import threading
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+
+from trierec.serving import app as routes
+from trierec.serving import create_app
+from trierec.serving.responder import Responder
+
+HOLD, CRASH = "hold", "crash"
+
+
+class Bench:
+    """An app whose lane stays busy with the user HOLD until it is released, and which fails on the user CRASH."""
+
+    def __init__(self, folder, monkeypatch):
+        self.app, self.sizes = create_app(folder), []
+        self.holding, self.released = threading.Event(), threading.Event()
+        respond = Responder.respond
+
+        def watched(responder, requests):
+            users = [request.user_id for request in requests]
+            self.sizes.append(len(users))
+            if HOLD in users:
+                self.holding.set()
+                assert self.released.wait(60)
+            if CRASH in users:
+                raise RuntimeError
+            return respond(responder, requests)
+
+        monkeypatch.setattr(Responder, "respond", watched)
+
+    @asynccontextmanager
+    async def held(self, **body):
+        transport = httpx.ASGITransport(self.app, raise_app_exceptions=False)
+        async with httpx.AsyncClient(transport=transport, base_url="http://testserver") as self.client:
+            first = self.post({"user_id": HOLD} | body)
+            assert await asyncio.to_thread(self.holding.wait, 60)
+            try:
+                yield
+            finally:
+                self.released.set()
+                assert (await first).status_code == 200
+
+    def post(self, body):
+        return asyncio.ensure_future(self.client.post("/recommend", json=body))
+
+    async def queued(self, count):
+        async with asyncio.timeout(60):
+            while f'trierec_queue_length{{lane="light"}} {count}.0' not in (await self.client.get("/metrics")).text:
+                await asyncio.sleep(0.005)
+
+    async def together(self, bodies):
+        async with self.held():
+            replies = [self.post(body) for body in bodies]
+            await self.queued(len(bodies))
+            self.released.set()
+            return await asyncio.gather(*replies)
+
+
+@pytest.fixture
+def bench(saved, monkeypatch):
+    return Bench(saved, monkeypatch)
+
+
+def test_waiting_requests_share_a_batch_and_get_what_they_would_alone(bench, client):
+    bodies = [{"user_id": f"u{n}", "k": 3 + 5 * n, "deny": [f"i{n}"], "exclude_seen": n % 2 == 0} for n in range(6)]
+    bodies += [{}, {"where": {"colour": "red"}}, {"history": ["i3"], "where": {"brand": "Cedar"}}]
+    replies = asyncio.run(bench.together(bodies))
+    assert bench.sizes == [1, len(bodies)]
+    assert [reply.status_code for reply in replies] == [200] * 7 + [422, 200]
+    for body, reply in zip(bodies, replies, strict=True):
+        alone = client.post("/recommend", json=body).json().get("items", [])
+        assert [each["item_id"] for each in reply.json().get("items", [])] == [each["item_id"] for each in alone]
+
+
+def test_a_request_that_crashes_fails_alone(bench):
+    replies = asyncio.run(bench.together([{"user_id": "u1"}, {"user_id": CRASH}, {"user_id": "u2"}]))
+    assert [reply.status_code for reply in replies] == [200, 500, 200]
+
+
+@pytest.mark.parametrize("heavy", [{"k": 1000}, {"history": ["i1"] * 5000}], ids=["k", "history"])
+def test_a_heavy_request_holds_up_no_light_one(bench, heavy):
+    async def scene():
+        async with bench.held(**heavy):
+            return await asyncio.wait_for(bench.post({"user_id": "u1"}), 30)
+
+    assert asyncio.run(scene()).status_code == 200
+
+
+def test_a_full_queue_refuses_at_once_and_recovers(saved, monkeypatch):
+    monkeypatch.setattr(routes, "QUEUE", 2)
+    bench = Bench(saved, monkeypatch)
+
+    async def scene():
+        async with bench.held():
+            kept, abandoned = bench.post({}), bench.post({})
+            await bench.queued(2)
+            refused = await bench.post({})
+            abandoned.cancel()
+            await asyncio.wait([abandoned])
+            bench.released.set()
+            return refused, await kept, await bench.post({})
+
+    refused, *later = asyncio.run(scene())
+    assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+    assert [reply.status_code for reply in later] == [200, 200]
