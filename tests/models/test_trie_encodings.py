@@ -66,7 +66,8 @@ def test_every_layer_of_the_generator_gets_the_walks_bias(form):
     for layer in generator.decoder:
         layer.register_forward_pre_hook(lambda _, arguments: biases.append(arguments[3][0, :, -3:]))
     keys = tokens_of([CODES[item] for item in history])
-    expected = [walked(tre.encoder, keys, keys)] * 2
+    queries, keys = keys, sorted(keys, key=len)
+    expected = [walked(tre.encoder, queries, keys)] * 2
     # A decoder step stands at the node of the codes before it, the first step at the root.
     expected += [walked(tre.cross, [CODES[target][:depth] for depth in range(3)], keys)] * 2
     generator.force(batch)

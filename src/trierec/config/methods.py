@@ -40,6 +40,7 @@ def register_method(
         "ensemble.tries": ["content"],
         "ensemble.dense": 0,
         "ensemble.baselines": [],
+        "ensemble.habits": False,
         "tokenizer.method": tokenizer,
         "tokenizer.levels": 3,
         "model.encodings": list(encodings),
@@ -47,13 +48,15 @@ def register_method(
         "model.tre_cross_attention": False,
         "model.child_softmax": False,
         "model.popularity_prior": 0.0,
+        "model.item_vectors": False,
         "model.distillation": 0.0,
         **(settings or {}),
     }
 
 
 def _baseline(name: str, settings: dict[str, Any] | None = None) -> None:
-    METHODS[name] = {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.baselines": [name], **(settings or {})}
+    alone = {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.baselines": [name], "ensemble.habits": False}
+    METHODS[name] = alone | (settings or {})
 
 
 for _name, _tokenizer in {"tiger": "rqvae", "cost": "cost", "letter": "letter"}.items():

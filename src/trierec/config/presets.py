@@ -15,6 +15,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tokenizer.levels": 2,
         "ensemble.tries": ["auto"],
         "ensemble.dense": 0,
+        "ensemble.habits": False,
         "model.distillation": 0.5,
         "search.beam": 20,
     },

@@ -42,10 +42,10 @@ class ModelSettings(Section):
     width: PositiveInt = 96
     """The width of token embeddings and hidden states."""
 
-    heads: PositiveInt = 4
+    heads: PositiveInt = 3
     """Attention heads in a layer."""
 
-    head_width: PositiveInt = 24
+    head_width: PositiveInt = 32
     """The width of one head."""
 
     feed_forward: PositiveInt = 256
@@ -86,6 +86,10 @@ class ModelSettings(Section):
 
     popularity_prior: float = Field(1.0, ge=0)
     """The weight of the log of a node's training events in its logit. Needs child_softmax."""
+
+    item_vectors: bool = False
+    """Add a dense scorer's item vectors to the history, and their means below each node to its logit. The vectors
+    stay fixed, and the scorer itself is not kept. Needs child_softmax."""
 
     distillation: float = Field(0.0, ge=0, le=1)
     """The share of the target at the first two levels that comes from a dense scorer."""
@@ -179,6 +183,9 @@ class EnsembleSettings(Section):
 
     baselines: list[str] = Field(default_factory=list)
     """Item-ID or counting models, by name."""
+
+    habits: bool | None = None
+    """Add the baselines repeat and habit, which score a user's own past items. Unset, they are added if users repeat."""
 
     validation_users: PositiveInt = 6000
     """Users sampled to choose the mix."""

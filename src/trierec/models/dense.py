@@ -11,6 +11,7 @@ from trierec.config.settings import DenseSettings
 from trierec.data.sequences import Sequences
 from trierec.models.batch import Batch
 from trierec.models.scorer import Facts, FlatScorer
+from trierec.models.softmax import softmax_loss
 
 MOST_ID_EMBEDDINGS = 200_000
 """Where items have content, only this many, the most met, get an embedding of their own. It bounds a step's cost."""
@@ -69,14 +70,15 @@ class VectorScorer(FlatScorer):
         """Return the cross-entropy over the catalogue, or over a sample that is weighted to stand for it."""
         items, chances = self.sample_items(self.settings.negatives)
         if len(items) == len(self.counts):
-            return nn.functional.cross_entropy((states @ self.item_vectors(items).T).float(), targets)
+            return softmax_loss(states, self.item_vectors(items), torch.zeros_like(chances), targets)
         items, places = torch.cat([targets, items]).unique(return_inverse=True)
         # An item is also among the columns whenever it is another row's target.
         missed = (1 - chances[items]) * torch.exp(-len(targets) * self.counts[items] / self.counts.sum())
-        logits = torch.addmm(-torch.log1p(-missed), states, self.item_vectors(items).T).float()
-        places = places[: len(targets), None]
-        logits = logits.scatter_add_(1, places, torch.log1p(-missed)[places])
-        return nn.functional.cross_entropy(logits, places[:, 0])
+        # PyTorch compiles a bfloat16 kernel for each new shape, so the columns come in few sizes.
+        padding = (0, -len(items) % 128)
+        offsets = nn.functional.pad(-torch.log1p(-missed), padding, value=-torch.inf)
+        vectors = self.item_vectors(nn.functional.pad(items, padding))
+        return softmax_loss(states, vectors, offsets, places[: len(targets)])
 
     def sample_items(self, count: int) -> tuple[Tensor, Tensor]:
         """Draw about `count` distinct items, the popular ones more often. Also return every item's chance."""

@@ -15,6 +15,7 @@ from trierec.models.encodings import ENCODINGS
 from trierec.models.layers import Dropout, working
 from trierec.models.losses import LOSSES
 from trierec.models.losses.base import Pass
+from trierec.models.node_vectors import NodeVectors
 from trierec.models.scorer import Facts, Scorer
 from trierec.semantic_ids.trie import Trie, common_prefix
 
@@ -48,7 +49,7 @@ class Generator(Scorer):
 
     Args:
         settings: Sizes, encodings and extensions.
-        facts: The training events of each item.
+        facts: The training events of each item and, for `settings.item_vectors`, those vectors as the content.
         codes: Each item's semantic ID, `[items, levels]`.
         sizes: The codes that each level has embeddings for. Larger ones, of items added later, share the last.
     """
@@ -63,6 +64,7 @@ class Generator(Scorer):
         self.packed = settings.history_attention == "causal"
         self.sizes = sizes or (codes.max(axis=0) + 1).tolist()
         self.levels = levels = len(self.sizes)
+        self.vectors = None if facts.content is None else NodeVectors(settings, levels, facts.content)
         self.set_trie(Trie(codes))
         # Token 0 starts the decoder; each level's codes follow.
         self.register_buffer("offsets", torch.tensor(np.cumsum([1, *self.sizes[:-1]])), persistent=False)
@@ -84,8 +86,12 @@ class Generator(Scorer):
         self.trie = trie.to(self.device)
         prior = self.settings.popularity_prior * self.trie.totals(self.counts.double() + 1).log().float()
         self.register_buffer("prior", prior, persistent=False)
+        if self.vectors is not None:
+            self.vectors.cover(self.trie, self.counts)
 
     def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        if self.vectors is not None:
+            self.vectors.extend(len(self.counts), like)
         self.set_trie(self.trie if codes is None else Trie(codes))
 
     def embed(self, codes: Tensor) -> Tensor:
@@ -105,6 +111,8 @@ class Generator(Scorer):
             x = encoding.encoder_input(x, places)
             if (extra := encoding.attention_bias(shared)) is not None:
                 biases.append(extra)
+        if self.vectors is not None:
+            x = self.vectors.add_to(x, batch.items)
 
         def rotate(vectors: Tensor) -> Tensor:
             for encoding in self._hooks:
@@ -169,9 +177,10 @@ class Generator(Scorer):
         codes = self.trie.code[children].clamp_(max=self.sizes[level] - 1).expand(*nodes.shape, -1)
         logits = self.logits(hidden, level)
         if self.settings.child_softmax:
-            log_probs = (logits.gather(-1, codes) + self.prior[children].masked_fill_(~real, -torch.inf)).log_softmax(
-                -1
-            )
+            logits = logits.gather(-1, codes) + self.prior[children].masked_fill_(~real, -torch.inf)
+            if self.vectors is not None:
+                logits = logits + self.vectors.logits(hidden, children)
+            log_probs = logits.log_softmax(-1)
         else:
             log_probs = logits.log_softmax(-1).gather(-1, codes).masked_fill(~real, -torch.inf)
         return children.expand_as(codes), log_probs

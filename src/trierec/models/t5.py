@@ -96,10 +96,18 @@ class EncoderLayer(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    """Self-attention within each semantic ID, cross-attention to the history, then a feed-forward layer."""
+    """Self-attention within each semantic ID, cross-attention to the history, then a feed-forward layer.
+
+    Attributes:
+        head_of: Marks each feature's head, `[heads * head width, heads]`. Products with it sum and spread quickly.
+    """
+
+    head_of: Tensor
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
+        head_of = torch.eye(settings.heads).repeat_interleave(settings.head_width, 0)
+        self.register_buffer("head_of", head_of, persistent=False)
         self.attention, self.cross_attention = Attention(settings), Attention(settings)
         self.feed_forward = FeedForward(settings)
 
@@ -118,9 +126,10 @@ class DecoderLayer(nn.Module):
         if past is not None:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
         # An ID has so few tokens that products by element beat a batch of tiny matrix products.
-        scores = (attention.queries(normed)[:, :, :, None] * keys[:, :, None]).sum(-1) + bias
-        read = (attention.inner_dropout(scores.softmax(3))[..., None].to(values.dtype) * values[:, :, None]).sum(3)
-        x = x + attention.dropout(attention.output(read.flatten(3)))
+        products = attention.queries(normed).flatten(3)[:, :, :, None] * keys.flatten(3)[:, :, None]
+        weights = attention.inner_dropout((products @ self.head_of + bias).softmax(3))
+        read = (weights @ self.head_of.T * values.flatten(3)[:, :, None]).sum(3, dtype=values.dtype)
+        x = x + attention.dropout(attention.output(read))
 
         attention = self.cross_attention
         queries = attention.queries(attention.norm(x)).flatten(1, 2).transpose(1, 2)

@@ -22,6 +22,7 @@ def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     chosen = {
         "data.baskets": dataset.summary["baskets"],
         "data.exclude_seen": not dataset.summary["users_repeat"],
+        "ensemble.habits": dataset.summary["users_repeat"],
         "dense.history": int(np.clip(np.median(lengths), 20, 50)),
     }
     tree = settings.model_dump()

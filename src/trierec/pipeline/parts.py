@@ -91,12 +91,14 @@ class PartTrainer:
         wanted, parts = self.settings.ensemble, {}
         if not (wanted.tries or wanted.dense or wanted.baselines):
             raise TrieRecError("The model has no parts. Set ensemble.tries, ensemble.dense or ensemble.baselines.")
-        builders = {name: look_up(BASELINES, name, "baseline") for name in wanted.baselines}
+        baselines = wanted.baselines + (["repeat", "habit"] if wanted.habits else [])
+        builders = {name: look_up(BASELINES, name, "baseline") for name in baselines}
         sources = [self._source(each) for each in wanted.tries]
         twins = [sources[:number].count(source) for number, source in enumerate(sources)]
         names = [f"generator-{s}" + (f"-{twin + 1}" if twin else "") for s, twin in zip(sources, twins, strict=True)]
         if self.clock is not None:
-            dense = max(wanted.dense, "behaviour" in sources or bool(sources and self.settings.model.distillation))
+            taught = bool(sources and (self.settings.model.distillation or self.settings.model.item_vectors))
+            dense = max(wanted.dense, "behaviour" in sources or taught)
             self.clock.share_out(dict.fromkeys(names, 2.0) | {f"dense-{n + 1}": 1.0 for n in range(dense)})
         for name, source, twin in zip(names, sources, twins, strict=True):
             parts[name] = self.generator(name, source, twin)
@@ -135,8 +137,9 @@ class PartTrainer:
                 vectors = self.dense(twin % max(self.settings.ensemble.dense, 1)).table.cpu().numpy()
             assert vectors is not None
             codes = tokenizer.fit(vectors, behaviour=behaviour, fields=fields, keys=keys, progress=self.progress)
+        table = self.dense(0).table.cpu().numpy() if self.settings.model.item_vectors else None
         with seeded(*self._seeds(name)):
-            generator = Generator(self.settings.model, self.facts, codes)
+            generator = Generator(self.settings.model, Facts(self.facts.counts, content=table), codes)
         objective = Distilled(generator, self.dense(0)) if self.settings.model.distillation else None
         return Part(self.train_part(name, generator, objective), "generator", source, tokenizer)
 

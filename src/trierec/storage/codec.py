@@ -142,7 +142,8 @@ def _scorer(
     scorer: Scorer
     with seeded(0):
         if entry["kind"] == "generator":
-            scorer = Generator(settings.model, Facts(counts), own["codes"].numpy(), entry["sizes"])
+            facts = Facts(counts, content=state["vectors.items"].numpy() if settings.model.item_vectors else None)
+            scorer = Generator(settings.model, facts, own["codes"].numpy(), entry["sizes"])
         elif entry["kind"] == "dense":
             facts = Facts(counts, content=features.values if features else None)
             scorer = SASRec(dense_settings(settings.dense, int(name.removeprefix("dense-")) - 1), facts)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from trierec.config.settings import DenseSettings
 from trierec.models.baselines.bert4rec import BERT4Rec
 from trierec.models.baselines.caser import Caser
-from trierec.models.baselines.counting import Cooccurrence, Popularity, Repeat
+from trierec.models.baselines.counting import Cooccurrence, Habit, Popularity, Repeat
 from trierec.models.baselines.gru4rec import GRU4Rec
 from trierec.models.baselines.hstu import HSTU
 from trierec.models.baselines.one_negative import OneNegativeSASRec
@@ -16,6 +16,7 @@ BASELINES: dict[str, Callable[[DenseSettings, Facts], FlatScorer]] = {
     "popularity": Popularity,
     "cooccurrence": Cooccurrence,
     "repeat": Repeat,
+    "habit": Habit,
     "sasrec": SASRec,
     "sasrec-one-negative": OneNegativeSASRec,
     "caser": Caser,

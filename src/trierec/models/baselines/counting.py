@@ -57,6 +57,19 @@ class Repeat(SparseScorer):
         return self._by_history(histories, np.ones(len(histories.items)))
 
 
+class Habit(SparseScorer):
+    """Scores an item by how often and how lately the user has met it."""
+
+    floor = 0.1
+    forgetting = 0.8
+    """A meeting's weight is this power of one over the visits since. Events at one timestamp are one visit."""
+
+    def encode(self, histories: Sequences) -> sparse.csr_array:
+        visits = np.cumsum(~histories.tied)
+        since = visits[np.arange(len(visits)) + histories.ages] - visits
+        return self._by_history(histories, (1.0 + since) ** -self.forgetting)
+
+
 class Cooccurrence(SparseScorer):
     """Scores an item by how often, and how closely, it has stood next to the history's newest items."""
 

@@ -1,0 +1,130 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import shops
+
+from trierec import Recommender, TrieRecError
+from trierec.config.methods import METHODS
+from trierec.models.encodings import ENCODINGS
+from trierec.reproduce import paper, reproduce, runs, schedule, write_tables
+
+QUICK = shops.TINY | {"training.epochs": 1, "tokenizer.epochs": 2}
+EXAMPLE = Path(__file__).parents[2] / "examples" / "sibling_bias.py"
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The runs that were really trained."""
+    seen, measure = [], runs.Run.measure
+    monkeypatch.setattr(runs.Run, "measure", lambda run, *rest: seen.append(run) or measure(run, *rest))
+    monkeypatch.setattr(runs, "REQUESTS", 1)
+    return seen
+
+
+def test_the_papers_gain_follows_from_its_table():
+    assert paper.gains(paper.published()).stack().mean() == pytest.approx(0.0883, abs=1e-4)
+
+
+def test_the_tables_hold_means_spreads_and_the_papers_figures(data, tmp_path, trained):
+    out = tmp_path / "out"
+    lines = reproduce(out, [data], ["tiger", "tiger+trierec"], seeds=[0, 1], settings=QUICK).set_index("model")
+    by_seed = pd.read_csv(out / "runs.csv").query("model == 'tiger'")["ndcg@10"]
+    assert len(by_seed) == 2
+    assert lines.loc["tiger", "ndcg@10"] == pytest.approx(by_seed.mean())
+    assert lines.loc["tiger", "ndcg@10_std"] == pytest.approx(by_seed.std())
+    assert lines.loc["tiger", "ndcg@10_paper"] == paper.published().loc[("beauty", "tiger"), "ndcg@10"]
+    assert pd.isna(lines.loc["letter", "ndcg@10"])
+    assert f"{by_seed.mean():.4f} ± {by_seed.std():.4f}" in (out / "results.md").read_text("utf-8")
+    assert rf"{by_seed.mean():.4f} $\pm$" in (out / "results.tex").read_text("utf-8")
+    assert (out / "figure-3.png").read_bytes().startswith(b"\x89PNG")
+    gain = lines.loc["tiger+trierec", "ndcg@10"] / lines.loc["tiger", "ndcg@10"] - 1
+    assert pd.read_csv(out / "gains.csv")["ndcg@10"].item() == pytest.approx(gain)
+
+
+def test_a_row_equals_the_same_model_trained_alone(data, tmp_path, trained):
+    row = reproduce(tmp_path / "out", [data], ["tiger+trierec"], settings=QUICK).set_index("model")
+    alone = Recommender("generative", "tiger+trierec", settings=paper.PROTOCOL | QUICK)
+    alone.fit(data / "interactions.parquet", data / "items.parquet")
+    assert row.loc["tiger+trierec", "ndcg@10"] == pytest.approx(alone.evaluate()["ndcg@10"].item())
+
+
+def test_a_run_is_repeated_only_when_its_data_settings_or_code_change(data, tmp_path, trained, monkeypatch):
+    def runs_after(**settings):
+        reproduce(tmp_path / "out", [data], ["popularity"], settings=settings)
+        return len(trained)
+
+    assert [runs_after(), runs_after()] == [1, 1]
+    assert runs_after(**{"data.keep_last": 5}) == 2
+    shops.planted(users=41).to_parquet(data / "interactions.parquet")
+    assert runs_after() == 3
+    monkeypatch.setattr(runs, "package_version", lambda: "another")
+    assert runs_after() == 4
+
+
+def test_a_failed_run_leaves_the_others_and_is_the_only_one_repeated(data, tmp_path, trained, monkeypatch):
+    with monkeypatch.context() as patch:
+        measure = runs.Run.measure
+        patch.setattr(runs.Run, "measure", lambda run, *rest: 1 / 0 if run.model == "repeat" else measure(run, *rest))
+        with pytest.raises(TrieRecError, match="repeat on beauty"):
+            reproduce(tmp_path / "out", [data], ["repeat", "popularity"])
+    reproduce(tmp_path / "out", [data], ["repeat", "popularity"])
+    assert [run.model for run in trained] == ["popularity", "repeat"]
+
+
+def test_the_grid_is_chosen_on_validation(data, tmp_path, trained, monkeypatch):
+    monkeypatch.setattr(schedule.paper, "GRID", {"learning_rate": (1e-6, 0.03, 1e-5), "weight_decay": (0.1,)})
+    settings = {key: value for key, value in QUICK.items() if key != "dense.learning_rate"} | {"training.epochs": 5}
+    reproduce(tmp_path / "out", [data], ["sasrec"], settings=settings, grid=True)
+    table = pd.read_csv(tmp_path / "out" / "runs.csv")
+    trials, result = table[table["role"] == "trial"], table[table["role"] == "result"]
+    assert len(trials) == len(trained) == 3
+    assert result["key"].item() == trials.loc[trials["validation_ndcg@10"].idxmax(), "key"]
+    assert '"dense.learning_rate": 0.03' in result["settings"].item()
+
+
+def test_given_ids_stand_for_every_tokenizer(data, tmp_path, trained):
+    (data / "items.parquet").unlink()
+    ids = {"item_id": [f"i{n}" for n in range(40)], "semantic_id": [[n // 8, n % 8] for n in range(40)]}
+    pd.DataFrame(ids).to_parquet(data / "semantic_ids.parquet")
+    lines = reproduce(tmp_path / "out", [data], ["tiger", "letter"], settings=QUICK)
+    assert len(trained) == 1
+    assert lines.dropna(subset="seeds")["model"].tolist() == ["given-ids"]
+
+
+def test_the_example_runs_through_the_same_tables(data, tmp_path, trained, command, request):
+    request.addfinalizer(lambda: (METHODS.pop("tiger+siblings"), ENCODINGS.pop("siblings")))
+    flags = [f"--set={key}={value}" for key, value in QUICK.items()]
+    rows = ["--model", "tiger", "--model", "tiger+siblings"]
+    done = command("reproduce", "--out", tmp_path / "out", "--data", data, "--plugin", EXAMPLE, *rows, *flags)
+    assert done.code == 0
+    assert write_tables(tmp_path / "out").set_index("model").loc["tiger+siblings", "seeds"] == 1
+    model = shops.fit(model="tiger+siblings")
+    assert model._trained.generators["generator-vectors"].encodings[0].table.any()
+
+
+def test_the_docs_show_the_example_as_it_is():
+    code = EXAMPLE.read_text("utf-8").partition("\n\n")[2]
+    assert code in (EXAMPLE.parents[1] / "docs" / "extending.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"models": ["tigger"]}, "Did you mean 'tiger'"),
+        ({"tables": [5]}, "no table 5"),
+        ({"settings": {"model.encodings": []}}, "register_method"),
+        ({"models": "tiger"}, "must be a list"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_run(data, tmp_path, arguments, message):
+    with pytest.raises(TrieRecError, match=message):
+        reproduce(tmp_path / "out", [data], **arguments)
+    assert not (tmp_path / "out").exists()
+
+
+def test_someone_elses_files_are_not_overwritten(data, tmp_path):
+    (tmp_path / "results.md").write_text("mine")
+    with pytest.raises(TrieRecError, match="did not write"):
+        reproduce(tmp_path, [data], ["popularity"])
+    assert (tmp_path / "results.md").read_text() == "mine"
