@@ -39,7 +39,7 @@ from trierec.retrieval.fusion import FUSED, Ensemble
 from trierec.semantic_ids.collisions import separate
 from trierec.training.batching import Batcher
 from trierec.training.devices import pick_device, uses_bfloat16
-from trierec.training.loop import Stepper
+from trierec.training.steps import Stepper
 
 RESULTS = Path(__file__).parent / "results" / "speed.json"
 FORMS = ("causal", "bidirectional")

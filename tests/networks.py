@@ -37,6 +37,7 @@ SMALL = {
 PLAIN = {"encodings": [], "tre_cross_attention": False, "child_softmax": False, "popularity_prior": 0.0}
 FORMS = {
     "causal": {},
+    "causal-with-vectors": {"item_vectors": True},
     "bidirectional": {"history_attention": "bidirectional"},
     "causal-plain": PLAIN,
     "bidirectional-plain": PLAIN | {"history_attention": "bidirectional"},
@@ -62,8 +63,9 @@ def shaken(module):
 
 def generator(codes=None, seed=0, **settings):
     codes = some_codes() if codes is None else np.asarray(codes)
+    vectors = sasrec(len(codes)).table.numpy() if settings.get("item_vectors") else None
     with seeded(seed):
-        return shaken(Generator(ModelSettings(**SMALL | settings), facts(len(codes)), codes))
+        return shaken(Generator(ModelSettings(**SMALL | settings), replace(facts(len(codes)), content=vectors), codes))
 
 
 def sasrec(items=ITEMS, seed=0, **settings):

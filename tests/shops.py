@@ -77,6 +77,7 @@ FUSED = {
     "ensemble.dense": 1,
     "ensemble.baselines": ["cooccurrence"],
     "model.distillation": 0.5,
+    "model.item_vectors": False,
     "tokenizer.method": "kmeans",
     "tokenizer.levels": 2,
 }

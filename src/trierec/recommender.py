@@ -18,13 +18,15 @@ from trierec.data.tables import Source
 from trierec.errors import TrieRecError
 from trierec.pipeline import catalogue, results
 from trierec.pipeline.answers import Answerer
-from trierec.pipeline.fit import fit
+from trierec.pipeline.fit import fit, run_key
 from trierec.pipeline.inputs import describe_data, read_inputs
 from trierec.pipeline.model import Model
 from trierec.pipeline.tables import health_table, recommendations_table, semantic_id_table
 from trierec.pipeline.update import Update, update
 from trierec.progress import Progress, silent
 from trierec.storage import codec, folder
+from trierec.training import processes
+from trierec.training.checkpoints import Checkpoints
 from trierec.training.devices import pick_device
 
 logger = logging.getLogger(__name__)
@@ -62,6 +64,7 @@ class Recommender:
         self._asked = resolve(preset, model, settings)
         self._answerer: Answerer | None = None
         self._loaded_from: dict[Path, str] = {}
+        self._checkpoints: Checkpoints | None = None
 
     @property
     def settings(self) -> Settings:
@@ -90,6 +93,9 @@ class Recommender:
         embeddings: Source | None = None,
         semantic_ids: Source | None = None,
         all_data: bool = False,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = False,
     ) -> Self:
         """Train, holding out the end of each user's events for validation and test.
 
@@ -99,9 +105,19 @@ class Recommender:
             embeddings: `item_id`, `embedding`. They are used in place of the catalogue's text.
             semantic_ids: `item_id`, `semantic_id`. They become the first trie.
             all_data: After testing, train again on every event with the choices made.
+            checkpoint: The folder that the model will be saved to. Checkpoints are kept in it until `save`.
+            resume: Go on from those checkpoints, if there are any.
         """
+        if checkpoint is not None:
+            folder.check_target(Path(checkpoint).expanduser())
+        elif resume:
+            raise TrieRecError("There is nothing to resume from. Name the folder as checkpoint.")
         dataset, content = read_inputs(interactions, items, embeddings, semantic_ids, self._asked, self.seed)
         logger.info("%s", describe_data(dataset.summary))
+        self._checkpoints = None
+        if checkpoint is not None:
+            run = run_key(dataset, content, self._asked, self.seed, all_data)
+            self._checkpoints = Checkpoints(Path(checkpoint).expanduser() / folder.CHECKPOINT, run, resume)
         trained = fit(
             dataset,
             content,
@@ -112,6 +128,7 @@ class Recommender:
             device=self.device,
             all_data=all_data,
             progress=self.progress,
+            checkpoints=self._checkpoints,
         )
         self._answerer, self._loaded_from = Answerer(trained), {}
         return self
@@ -136,6 +153,8 @@ class Recommender:
             all_data: If the result is taken, train it again with the held-out events too.
             settings: For this update alone: its budget and rates, and how its files are read.
         """
+        if processes.count() > 1:
+            raise TrieRecError("An update runs in one process. Start it without torchrun.")
         inputs = (interactions, items, embeddings, semantic_ids)
         trained, outcome = update(self._trained, *inputs, settings or {}, all_data, self.progress)
         self._answerer = Answerer(trained)
@@ -189,6 +208,7 @@ class Recommender:
         deny: Iterable | None = None,
         titles: bool = False,
         explain: bool = False,
+        exact: bool = False,
     ) -> pd.DataFrame:
         """Return `user_id`, `item_id`, `score`, `rank` and `fallback`: the top k for each user and each history.
 
@@ -205,13 +225,14 @@ class Recommender:
             deny: Item IDs that may not.
             titles: Add a column `title`, if the catalogue has titles.
             explain: Add a column `because`: the IDs of up to three items of the history, nearest first.
+            exact: Return the true top k, which a beam can miss. A fused model refuses.
         """
         answerer = self._ready
         requests = self._requests(users, histories)
         mask = answerer.mask(where, _listed(allow, "allow"), _listed(deny, "deny"))
         queries = [answerer.query(user, history, k, exclude_seen, mask) for user, history in requests]
         labels = [user for user, _ in requests]
-        return recommendations_table(answerer, labels, queries, titles, explain)
+        return recommendations_table(answerer, labels, queries, titles, explain, exact)
 
     def semantic_ids(self) -> pd.DataFrame:
         """Return `item_id` and `semantic_id`, with `semantic_id_2` and so on for further tries."""
@@ -225,14 +246,20 @@ class Recommender:
         """Save to a new or empty folder, or over a model, which `restore` can then bring back.
 
         Saving to the folder that this model was loaded from is refused if another writer has changed it since.
+        Of several processes that trained together, only the first writes.
 
         Args:
             histories: With False, no customer's data is written, and none is left of the previous version.
         """
+        if processes.rank():
+            return
         target = Path(path).expanduser()
         checksum = codec.save(self._trained, target, histories, self._loaded_from.get(target.resolve()))
         if target.resolve() in self._loaded_from:
             self._loaded_from = {target.resolve(): checksum}
+        if self._checkpoints is not None:
+            self._checkpoints.clear()
+            self._checkpoints = None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> Self:

@@ -53,3 +53,10 @@ def test_the_fallback_and_an_empty_list_are_pointed_out(run):
 def test_a_mistake_exits_with_2(run, arguments, cause):
     code, _, error = run("recommend", "model", *arguments)
     assert code == 2 and cause in error
+
+
+def test_exact_is_refused_for_a_fused_model_with_the_reason(run):
+    assert run("recommend", "model", "--user", "u1", "--exact")[0] == 0
+    shops.fit(settings={"ensemble.tries": [], "ensemble.baselines": ["cooccurrence", "popularity"]}).save("fused")
+    code, _, error = run("recommend", "fused", "--user", "u1", "--exact")
+    assert code == 2 and "bounds only its own generator's score" in error

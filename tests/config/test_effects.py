@@ -28,6 +28,7 @@ GENERATOR = DENSE | {
     "model.tre_cross_attention": True,
     "model.child_softmax": True,
     "model.distillation": 0.0,
+    "model.item_vectors": False,
     "training.optimizer": "muon",
 }
 FUSED = GENERATOR | {"ensemble.baselines": ["cooccurrence"]}
@@ -49,6 +50,7 @@ CHANGES = [
             "data.item_rules": {"price": {"gt": 5}},
             "ensemble.baselines": ["popularity"],
             "ensemble.dense": 1,
+            "ensemble.habits": True,
             "ensemble.tries": ["content"],
             "search.test_users": 7,
         },
@@ -73,6 +75,7 @@ CHANGES = [
             "model.tre_cross_attention": False,
             "model.child_softmax": False,
             "model.popularity_prior": 0.37,
+            "model.item_vectors": True,
             "training.epochs": 2,
             "training.steps": {"generator-vectors": 2},
             "training.optimizer": "adamw",

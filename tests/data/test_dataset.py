@@ -52,7 +52,7 @@ def test_the_k_core_drops_until_nothing_is_left_to_drop():
     data = dataset(events, k_core=2)
     assert by_user(data) == {"u0": ["i0", "i1", "i2", "i3"], "u1": ["i3", "i2", "i1", "i0"]}
     assert (data.summary["items"], data.summary["dropped"]) == (4, {"outside the 2-core": 5})
-    with pytest.raises(TrieRecError, match="Lower data.k_core"):
+    with pytest.raises(TrieRecError, match=r"Lower data\.k_core"):
         dataset(events, k_core=3)
 
 

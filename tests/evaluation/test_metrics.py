@@ -6,7 +6,9 @@ from ir_measures import RR, R, nDCG
 from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import METRICS, means, per_user
 
-MEASURES = {f"{name}@{k}": measure @ k for name, measure in {"recall": R, "ndcg": nDCG, "mrr": RR}.items() for k in (5, 10)}
+MEASURES = {
+    f"{name}@{k}": measure @ k for name, measure in {"recall": R, "ndcg": nDCG, "mrr": RR}.items() for k in (5, 10)
+}
 
 
 def test_one_item_at_rank_three():

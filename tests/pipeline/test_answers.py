@@ -125,3 +125,14 @@ def test_integer_ids_come_back_as_integers_however_they_are_asked_for(tmp_path):
         table = Recommender.load(tmp_path).recommend([user], exclude_seen=False, deny=["7"])
         assert table["user_id"].tolist() == [17850] * 3 and set(table["item_id"]) == set(items[:3])
         assert table["user_id"].dtype == table["item_id"].dtype == "int64" and not table["fallback"].any()
+
+
+@pytest.mark.parametrize("filters", [{}, {"where": {"brand": ["Alder", "Birch"]}, "deny": ["i8"]}, {"allow": ["i9"]}])
+@pytest.mark.parametrize("added", [0, 15])
+def test_exact_gives_the_top_of_the_whole_ranking(filters, added):
+    model = shops.fit(shops.noise(users=40, items=40), settings={"training.epochs": 1, "search.beam": 1})
+    if added:
+        model.add_items(shops.catalogue(40 + added), shops.vectors(40 + added))
+    whole = model.recommend(k=100, **filters).query("rank <= 3").reset_index(drop=True)
+    pd.testing.assert_frame_equal(model.recommend(k=3, exact=True, **filters), whole, atol=1e-4)
+    assert "allow" in filters or not model.recommend(k=3, **filters)["item_id"].equals(whole["item_id"])

@@ -68,7 +68,9 @@ def test_a_split_by_time_trains_on_nothing_after_its_cut():
     log = shops.planted(items=40, length=10)
     late = log["timestamp"] > log["timestamp"].quantile(0.6)
     settings = {"data.split": "time", "data.time_share": 0.2}
-    model = shops.fit(log.assign(item_id=log["item_id"].mask(late, "i40")), model="popularity", settings=settings, items=41)
+    model = shops.fit(
+        log.assign(item_id=log["item_id"].mask(late, "i40")), model="popularity", settings=settings, items=41
+    )
     assert model.summary["training_events"] == (~late).sum()
     assert model.recommend(histories={"visitor": ["i0"]}, k=41, exclude_seen=False)["item_id"].iloc[-1] == "i40"
     assert "split by time (last 20%)" in model.evaluate().loc[0, "protocol"]

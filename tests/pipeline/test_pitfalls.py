@@ -122,7 +122,9 @@ def test_a_tokenizer_that_reads_behaviour_learns_from_neither_held_out_item(log)
 
 def test_tied_targets_follow_the_file_and_are_reported_apart():
     # The tied last item of an even user breaks the pattern; sorting ties by ID would hold out another.
-    sequences = [[*((user + np.arange(6)) % 40), 40 + user // 2 if user % 2 == 0 else (user + 6) % 40] for user in range(80)]
+    sequences = [
+        [*((user + np.arange(6)) % 40), 40 + user // 2 if user % 2 == 0 else (user + 6) % 40] for user in range(80)
+    ]
     log = shops.log_of(sequences)
     log.loc[log.index % 14 == 6, "timestamp"] -= 1000
     found = compare([shops.fit(log, model=name, items=80) for name in ("popularity", "cooccurrence")])

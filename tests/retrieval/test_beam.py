@@ -8,13 +8,13 @@ from networks import FORMS, ITEMS, all_scores, generator
 from torch.testing import assert_close
 
 from trierec.models.scorer import Filter
-from trierec.retrieval.beam import beam_search
+from trierec.retrieval.beam import beam_search, exact_search
 
 
 @torch.no_grad()
-def search(model, histories, beams, allowed=None):
+def search(model, histories, beams, allowed=None, method=beam_search):
     """Each history's items and scores, without the empty places."""
-    items, scores = beam_search(model, model.encode(histories), beams, allowed or Filter())
+    items, scores = method(model, model.encode(histories), beams, allowed or Filter())
     return [
         (each[real].tolist(), values[real]) for each, values, real in zip(items, scores, scores.isfinite(), strict=True)
     ]
@@ -78,3 +78,22 @@ def test_filters_fill_the_beam_with_passing_items_at_their_true_scores(case, nar
             assert passing[row, items].all()
             assert_close(scores, exact[row, items])
             assert scores.tolist() == sorted(scores.tolist(), reverse=True)
+
+
+@given(searches(), st.integers(1, 6), st.booleans())
+def test_exact_search_equals_brute_force_under_any_filter(case, k, child_softmax):
+    codes, allowed, passing = case
+    model = generator(codes, encoder_layers=1, decoder_layers=1, child_softmax=child_softmax)
+    histories = networks.histories([2, 5, 1], items=len(codes))
+    truth = allowed.apply(all_scores(model, histories))
+    for row, (items, scores) in enumerate(search(model, histories, k, allowed, exact_search)):
+        best = truth[row].topk(min(k, int(passing[row].sum())))
+        assert items == best.indices.tolist()
+        assert_close(scores, best.values)
+
+
+def test_exact_search_finds_what_a_beam_misses():
+    model, histories = generator(), networks.histories([1, 2, 3, 4] * 10)
+    truth = all_scores(model, histories).topk(2).indices.tolist()
+    assert [items for items, _ in search(model, histories, 2)] != truth
+    assert [items for items, _ in search(model, histories, 2, method=exact_search)] == truth

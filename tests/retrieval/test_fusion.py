@@ -69,7 +69,10 @@ def test_evaluation_in_batches_equals_one_user_at_a_time():
     for row in range(len(histories)):
         order = weighted_sum(mix, histories.take(np.array([row])))[0].argsort(descending=True).tolist()
         assert found[False][FUSED][row].tolist() == order[:10]
-        assert found[True][FUSED][row].tolist() == ([item for item in order if item not in histories[row]] + [-1] * 10)[:10]
+        assert (
+            found[True][FUSED][row].tolist()
+            == ([item for item in order if item not in histories[row]] + [-1] * 10)[:10]
+        )
 
 
 def test_the_chosen_weights_recover_the_mix_that_drew_the_targets():

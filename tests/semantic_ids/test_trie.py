@@ -15,7 +15,9 @@ tables = st.integers(1, 4).flatmap(lambda n: st.lists(st.tuples(*[code] * n), mi
 def test_every_node_matches_the_rows_that_start_with_its_prefix(table):
     trie, values = Trie(np.array(table)), torch.arange(len(table)) ** 2
     totals = trie.totals(values)
-    nodes = {row[:depth]: int(trie.paths[item, depth]) for item, row in enumerate(table) for depth in range(len(row) + 1)}
+    nodes = {
+        row[:depth]: int(trie.paths[item, depth]) for item, row in enumerate(table) for depth in range(len(row) + 1)
+    }
     assert sorted(nodes.values()) == list(range(len(trie.code)))
     for prefix, node in nodes.items():
         below = [item for item, row in enumerate(table) if row[: len(prefix)] == prefix]

@@ -205,8 +205,8 @@ def test_a_folder_that_is_not_a_model_is_left_alone(tmp_path, name):
 
 
 def test_a_checkpoint_and_files_beside_a_model_stay(tmp_path):
-    (tmp_path / "checkpoint").mkdir()
+    (tmp_path / "trierec-checkpoint").mkdir()
     save(tmp_path, "a")
     (tmp_path / "report.html").write_text("mine")
     save(tmp_path, "b")
-    assert litter(tmp_path) == {"checkpoint", "report.html"}
+    assert litter(tmp_path) == {"trierec-checkpoint", "report.html"}

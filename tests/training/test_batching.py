@@ -2,6 +2,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,11 +17,11 @@ def numbered(lengths):
     return Sequences.of(np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]))
 
 
-def examples(batcher, epoch=0, **share):
+def examples(batcher, epoch=0):
     """Every target of an epoch, with the items that it may be predicted from."""
     found = []
     for step in range(epoch * batcher.steps_per_epoch, (epoch + 1) * batcher.steps_per_epoch):
-        batch = batcher.batch(step, **share)
+        batch = batcher.batch(step)
         assert (batch.targets >= 0).any()
         visible, items, targets = batch.visible().numpy(), batch.items.numpy(), batch.targets.numpy()
         for row, slot in np.argwhere(targets >= 0):
@@ -65,10 +66,14 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
     assert set(first) != set(second), "long histories get new window boundaries"
 
 
-def test_processes_share_out_each_step():
-    batcher = Batcher(numbered([5, 9, 30, 2] * 10), 8, 64)
-    shares = [examples(batcher, rank=rank, ranks=2) for rank in range(2)]
-    assert Counter(shares[0] + shares[1]) == Counter(examples(batcher))
+@given(st.integers(1, 20))
+def test_processes_share_out_a_step_so_that_every_target_weighs_the_same(ranks):
+    batch, weights = Batcher(numbered([5, 9, 30, 2] * 10), 8, 64).batch(0), Counter()
+    for own, weight in (batch.share(rank, ranks) for rank in range(ranks)):
+        targets = own.targets[own.targets >= 0].tolist()
+        weights.update(dict.fromkeys(targets, weight / ranks / len(targets)))
+    targets = batch.targets[batch.targets >= 0].tolist()
+    assert weights == pytest.approx(dict.fromkeys(targets, 1 / len(targets)))
 
 
 def test_with_baskets_a_target_is_any_item_of_the_next_basket():

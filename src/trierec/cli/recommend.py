@@ -26,6 +26,7 @@ def recommend(
     allow: Annotated[Path | None, typer.Option(metavar="FILE", help="The only item IDs to recommend.")] = None,
     deny: Annotated[Path | None, typer.Option(metavar="FILE", help="Item IDs never to recommend.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add the nearest items of the history.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="The true top k of a model that is not fused.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table; the suffix is the format.")] = None,
     device: Device = "auto",
 ) -> None:
@@ -53,6 +54,7 @@ def recommend(
         deny=denied,
         titles=True,
         explain=explain,
+        exact=exact,
     )
     if table.empty:
         print("No item passes the filters.", file=sys.stderr)

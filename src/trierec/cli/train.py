@@ -1,6 +1,7 @@
 """`trierec train`."""
 
-from contextlib import nullcontext
+import logging
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 from trierec.cli.options import Assignments, Config, Device, Embeddings, SemanticIds, gather_settings
 from trierec.cli.output import print_metrics, print_table, progress_bars
 from trierec.errors import TrieRecError
+from trierec.progress import Progress, silent
 
 
 def train(
@@ -27,6 +29,7 @@ def train(
     assignments: Assignments = None,
     all_data: Annotated[bool, typer.Option("--all-data", help="After testing, refit on every event.")] = False,
     source: Annotated[Path | None, typer.Option("--from", metavar="DIR", help="Update this model.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoints in --out.")] = False,
     no_histories: Annotated[bool, typer.Option("--no-histories", help="Save no customer's data.")] = False,
     device: Device = "auto",
 ) -> None:
@@ -46,10 +49,13 @@ def train(
     resolve(preset, model, settings)
     check_target(out)
     from trierec.recommender import Recommender
+    from trierec.training import processes
 
-    with progress_bars() as progress:
+    with processes.joined(device), _quiet() if processes.rank() else progress_bars() as progress:
         recommender = Recommender(preset, model, seed or 0, settings, device=device, progress=progress)
-        recommender.fit(log, items, embeddings, semantic_ids, all_data)
+        recommender.fit(log, items, embeddings, semantic_ids, all_data, checkpoint=out, resume=resume)
+        if processes.rank():
+            return
     recommender.save(out, histories=not no_histories)
     if not (health := recommender.health()).empty:
         print("Semantic IDs")
@@ -57,6 +63,12 @@ def train(
         print()
     print_metrics(recommender.evaluate())
     print(f"\nSaved to {out}")
+
+
+def _quiet() -> AbstractContextManager[Progress]:
+    """Leave the talking to the first of several processes."""
+    logging.getLogger("trierec").setLevel(logging.ERROR)
+    return nullcontext(silent)
 
 
 def _update(
@@ -77,9 +89,10 @@ def _update(
             raise TrieRecError(f"An update keeps the model's --{name}. Leave it out, or train afresh without --from.")
     check_target(out)
     from trierec.recommender import Recommender
+    from trierec.training import processes
 
     in_place = out.resolve() == source.resolve()
-    with changing(out) if in_place else nullcontext(), progress_bars() as progress:
+    with processes.joined(device), changing(out) if in_place else nullcontext(), progress_bars() as progress:
         recommender = Recommender.load(source, device=device, progress=progress)
         outcome = recommender.update(*inputs, all_data, settings=settings)
         if in_place and histories and not (outcome.new_events or outcome.accepted or any(inputs[1:])):

@@ -10,9 +10,8 @@ from trierec.config.settings import Settings
 from trierec.errors import TrieRecError, suggest
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"tokenizer.levels": 2, "ensemble.baselines": ["cooccurrence"]},
+    "default": {"ensemble.baselines": ["cooccurrence"]},
     "generative": {
-        "tokenizer.levels": 2,
         "ensemble.tries": ["auto"],
         "ensemble.dense": 0,
         "ensemble.habits": False,

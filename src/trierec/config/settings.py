@@ -185,7 +185,7 @@ class EnsembleSettings(Section):
     """Item-ID or counting models, by name."""
 
     habits: bool | None = None
-    """Add the baselines repeat and habit, which score a user's own past items. Unset, they are added if users repeat."""
+    """Add the baselines repeat and habit, which score a user's past items. Unset, they are added if users repeat."""
 
     validation_users: PositiveInt = 6000
     """Users sampled to choose the mix."""

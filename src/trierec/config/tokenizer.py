@@ -19,8 +19,9 @@ class TokenizerSettings(Section):
 
     method: str = "kmeans"
     """`kmeans`, `rqvae`, `cost`, `letter`, `cofirec`, or a name given to `register_quantizer`."""
-    levels: int = Field(default=3, ge=1, le=16)
-    """Learned codes per item; a collision code follows them. `cofirec` has one for each field and ignores this."""
+    levels: int | None = Field(default=None, ge=1, le=16)
+    """Learned codes per item; a collision code follows them. Unset, a model takes the fewest, from 2, that give twice
+    as many paths as items, and a tokenizer alone takes 3. `cofirec` has one for each field and ignores this."""
     codes: int = Field(default=256, ge=2, le=65536)
     """Codes per learned level. A small catalogue gets fewer."""
     sample: int = Field(default=100_000, ge=16)

@@ -62,6 +62,16 @@ class Batch:
         """Return the batch on a device."""
         return replace(self, **{field.name: getattr(self, field.name).to(device) for field in fields(self)})
 
+    def share(self, rank: int, ranks: int) -> tuple["Batch", float]:
+        """Return the rows of one of several processes, and a weight that makes their mean loss the whole batch's."""
+        if ranks == 1:
+            return self, 1.0
+        # A process that is left without a row still has to take part in the step.
+        idle = rank >= len(self.items)
+        rows = slice(1) if idle else slice(rank, None, ranks)
+        own = replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        return own, 0.0 if idle else ranks * int((own.targets >= 0).sum()) / int((self.targets >= 0).sum())
+
     def distances(self) -> Tensor:
         """Return how many slots each key lies before each query, `[queries, keys]`."""
         slots = torch.arange(self.items.shape[1], device=self.items.device)

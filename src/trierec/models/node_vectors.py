@@ -8,8 +8,8 @@ from trierec.config.settings import ModelSettings
 from trierec.models.layers import Dropout, working
 from trierec.semantic_ids.trie import Trie
 
-DROPOUT = 0.3
-"""On the history's vectors. They were fitted to the same events, so they promise more than they keep."""
+DISTRUST = 3
+"""The history's vectors get this many times the model's dropout, since they were fitted to the same events."""
 
 
 class NodeVectors(nn.Module):
@@ -26,7 +26,7 @@ class NodeVectors(nn.Module):
     def __init__(self, settings: ModelSettings, levels: int, vectors: np.ndarray) -> None:
         super().__init__()
         self.register_buffer("items", torch.tensor(vectors, dtype=torch.float32))
-        self.dropout = Dropout(DROPOUT)
+        self.dropout = Dropout(min(DISTRUST * settings.dropout, 0.9))
         self.read = nn.Linear(vectors.shape[1], levels * settings.width, bias=False)
         self.ask = nn.Linear(settings.width, vectors.shape[1], bias=False)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from trierec.errors import TrieRecError
 from trierec.models.scorer import Filter
 from trierec.pipeline.explanations import nearest_in_history
 from trierec.pipeline.model import Model
-from trierec.retrieval.fusion import FUSED, Ranking, chunks
+from trierec.retrieval.fusion import FUSED, Ensemble, Ranking, chunks
 from trierec.retrieval.newcomers import Welcome
 
 NOTHING = np.zeros(0, dtype=np.int64)
@@ -116,8 +116,9 @@ class Answerer:
             mask=self._active if mask is None else mask,
         )
 
-    def answer(self, queries: Sequence[Query]) -> list[Answer]:
-        """Answer each query as it would be answered alone."""
+    def answer(self, queries: Sequence[Query], exact: bool = False) -> list[Answer]:
+        """Answer each query as it would be answered alone; with `exact`, by the true top k."""
+        ensemble = replace(self.ensemble, exact=exact)
         answers: dict[int, Answer] = {}
         # The width of the search follows k, so only queries that search equally widely can share a batch.
         search, by_width = self.model.settings.search, defaultdict(list)
@@ -128,9 +129,9 @@ class Answerer:
                 answers[number] = self._fallback(query)
         for k, numbers in by_width.items():
             histories = _histories([queries[number] for number in numbers])
-            for rows in chunks(histories, self.ensemble, k):
+            for rows in chunks(histories, ensemble, k):
                 batch = [queries[numbers[row]] for row in rows]
-                ranking = self._rank(histories.take(rows), k, self._filter(batch))
+                ranking = self._rank(ensemble, histories.take(rows), k, self._filter(batch))
                 for row, query, items, scores in zip(rows, batch, *(t.cpu().numpy() for t in ranking), strict=True):
                     count = min(int(np.isfinite(scores).sum()), query.k)
                     answers[numbers[row]] = Answer(items[:count], scores[:count], fallback=False)
@@ -140,10 +141,11 @@ class Answerer:
         """Return, for each recommended item, the `item_num`s of up to `count` items of the history, nearest first."""
         return nearest_in_history(self.model, query.items, answer.items, count)
 
-    def _rank(self, histories: Sequences, k: int, allowed: Filter) -> Ranking:
+    def _rank(self, ensemble: Ensemble, histories: Sequences, k: int, allowed: Filter) -> Ranking:
         if self._welcome is None:
-            return self.ensemble.rank(histories, k, [allowed])[0][FUSED]
-        return self._welcome.rank(histories, k, allowed)
+            return ensemble.rank(histories, k, [allowed])[0][FUSED]
+        welcome = replace(self._welcome, ensemble=ensemble) if ensemble.exact else self._welcome
+        return welcome.rank(histories, k, allowed)
 
     def _known(self, ids: Iterable) -> np.ndarray:
         found = self.item_index.find(ids)

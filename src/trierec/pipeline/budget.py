@@ -1,5 +1,6 @@
 """How long each part trains, and the settings that follow from the shape of the data."""
 
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -19,11 +20,13 @@ DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
 def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     """Fill in the settings that were left to the data. Only the training events are looked at."""
     lengths = dataset.split.training.lengths
+    levels = math.ceil(math.log(2 * len(dataset.items), settings.tokenizer.codes))
     chosen = {
         "data.baskets": dataset.summary["baskets"],
         "data.exclude_seen": not dataset.summary["users_repeat"],
         "ensemble.habits": dataset.summary["users_repeat"],
         "dense.history": int(np.clip(np.median(lengths), 20, 50)),
+        "tokenizer.levels": min(max(levels, 2), 16),
     }
     tree = settings.model_dump()
     return override(settings, {key: value for key, value in chosen.items() if _get(tree, key) is None})

@@ -1,8 +1,10 @@
 """From a data set to a trained and tested model."""
 
+import hashlib
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 
 from trierec.config.presets import override
@@ -17,6 +19,8 @@ from trierec.pipeline.parts import Part, PartTrainer
 from trierec.pipeline.results import measure
 from trierec.progress import Progress
 from trierec.retrieval.fusion import Ensemble, choose_weights
+from trierec.training import processes
+from trierec.training.checkpoints import Checkpoints
 
 
 def fit(
@@ -30,6 +34,7 @@ def fit(
     device: torch.device,
     all_data: bool,
     progress: Progress,
+    checkpoints: Checkpoints | None = None,
 ) -> Model:
     """Train the parts, choose their mix on validation, and test. With `all_data`, then train again on every event."""
     settings, split = follow_data(settings, dataset), dataset.split
@@ -50,6 +55,7 @@ def fit(
         device,
         progress,
         clock=clock,
+        checkpoints=checkpoints,
     )
     parts = trainer.train_all()
     settings = override(settings, {"training.steps": settings.training.steps | trainer.steps})
@@ -57,11 +63,15 @@ def fit(
     if len(parts) > 1:
         queries = split.validation.sample(settings.ensemble.validation_users)
         progress("Choosing the mix", 0, 1)
-        ensemble = replace(ensemble, weights=choose_weights(ensemble, queries, DEPTH, bool(settings.data.exclude_seen)))
+        exclude_seen = bool(settings.data.exclude_seen)
+        weights = processes.from_leader(lambda: choose_weights(ensemble, queries, DEPTH, exclude_seen))
+        ensemble = replace(ensemble, weights=weights)
         progress("Choosing the mix", 1, 1)
-    results, ranked = measure(ensemble, split, progress)
+    results, ranked = processes.from_leader(lambda: measure(ensemble, split, progress))
     if all_data:
-        parts = replace(trainer, training=split.sequences, validation=None, log=[], clock=None).train_all()
+        refit = checkpoints.stage("refit") if checkpoints else None
+        again = replace(trainer, training=split.sequences, validation=None, log=[], clock=None, checkpoints=refit)
+        parts = again.train_all()
         results["refitted"] = True
     return Model(
         preset=preset,
@@ -80,6 +90,16 @@ def fit(
         results=results,
         log=trainer.log,
     )
+
+
+def run_key(dataset: Dataset, content: Content, settings: Settings, seed: int, all_data: bool) -> str:
+    """Return a hash of all that decides the weights, so that a run resumes only from its own checkpoints."""
+    given = (dataset.summary["fingerprint"], settings.model_dump_json(), seed, all_data, processes.count())
+    digest = hashlib.sha256(repr(given).encode())
+    digest.update(pd.util.hash_pandas_object(dataset.items[content.columns].assign(_=0), index=False).to_numpy())
+    for array in (content.vectors, content.codes):
+        digest.update(b"" if array is None else np.ascontiguousarray(array))
+    return digest.hexdigest()[:16]
 
 
 def trending(sequences: Sequences, items: int) -> np.ndarray:

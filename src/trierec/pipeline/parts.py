@@ -1,5 +1,6 @@
 """Training a model's parts in the order in which they need each other."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +9,11 @@ import pandas as pd
 import torch
 from torch import nn
 
-from trierec.config.settings import DenseSettings, Settings
+from trierec.config.settings import DenseSettings, Settings, TrainingSettings
 from trierec.data.dataset import hashes
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Queries
-from trierec.errors import TrieRecError, look_up
+from trierec.errors import TrieRecError, look_up, suggest
 from trierec.evaluation.metrics import per_user
 from trierec.evaluation.ranking import top_items
 from trierec.models.baselines import BASELINES
@@ -28,8 +29,11 @@ from trierec.retrieval.fusion import FUSED, Ensemble
 from trierec.semantic_ids.collisions import adopt_ids
 from trierec.semantic_ids.tokenizer import ItemTokenizer
 from trierec.training.batching import Batcher
+from trierec.training.checkpoints import Checkpoints, State
 from trierec.training.devices import seeded
-from trierec.training.loop import Plan, seconds_per_step, train
+from trierec.training.loop import Plan, train
+from trierec.training.processes import from_leader
+from trierec.training.steps import seconds_per_step
 
 EVENTS_PER_ITEM = 50
 """From this many training events per item, an `auto` trie is made from behaviour rather than content."""
@@ -66,6 +70,7 @@ class PartTrainer:
         log: One record per round of each part, filled as they train.
         clock: The time budget, if there is one.
         steps: The steps that it gave each part.
+        checkpoints: Where each part's state is kept while it trains.
     """
 
     settings: Settings
@@ -81,6 +86,7 @@ class PartTrainer:
     log: list[dict[str, Any]] = field(default_factory=list)
     clock: Clock | None = None
     steps: dict[str, int] = field(default_factory=dict)
+    checkpoints: Checkpoints | None = None
 
     def __post_init__(self) -> None:
         self.facts = Facts(np.bincount(self.training.items, minlength=len(self.items)), len(self.training))
@@ -96,10 +102,13 @@ class PartTrainer:
         sources = [self._source(each) for each in wanted.tries]
         twins = [sources[:number].count(source) for number, source in enumerate(sources)]
         names = [f"generator-{s}" + (f"-{twin + 1}" if twin else "") for s, twin in zip(sources, twins, strict=True)]
+        taught = bool(sources and (self.settings.model.distillation or self.settings.model.item_vectors))
+        dense = [f"dense-{number + 1}" for number in range(max(wanted.dense, "behaviour" in sources or taught))]
+        known = [*names, *dense, *builders, "tokenizer-sasrec"]
+        if unknown := [name for name in self.settings.training.steps if name not in known]:
+            raise TrieRecError(f"training.steps names {unknown[0]!r}, which is no part. {suggest(unknown[0], known)}")
         if self.clock is not None:
-            taught = bool(sources and (self.settings.model.distillation or self.settings.model.item_vectors))
-            dense = max(wanted.dense, "behaviour" in sources or taught)
-            self.clock.share_out(dict.fromkeys(names, 2.0) | {f"dense-{n + 1}": 1.0 for n in range(dense)})
+            self.clock.share_out(dict.fromkeys(names, 2.0) | dict.fromkeys(dense, 1.0))
         for name, source, twin in zip(names, sources, twins, strict=True):
             parts[name] = self.generator(name, source, twin)
         for number in range(wanted.dense):
@@ -137,6 +146,7 @@ class PartTrainer:
                 vectors = self.dense(twin % max(self.settings.ensemble.dense, 1)).table.cpu().numpy()
             assert vectors is not None
             codes = tokenizer.fit(vectors, behaviour=behaviour, fields=fields, keys=keys, progress=self.progress)
+        codes = from_leader(lambda: codes)
         table = self.dense(0).table.cpu().numpy() if self.settings.model.item_vectors else None
         with seeded(*self._seeds(name)):
             generator = Generator(self.settings.model, Facts(self.facts.counts, content=table), codes)
@@ -171,19 +181,44 @@ class PartTrainer:
         seed = int(np.random.SeedSequence(self._seeds(name)).generate_state(1)[0])
         baskets = bool(self.settings.data.baskets)
         batcher = Batcher(self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed)
-        epochs = epochs_for(self.settings, generates, batcher.targets, scorer.effort)
-        steps = settings.steps.get(name) or self.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1)
-        if self.clock is not None and name not in settings.steps:
-            affordable = self.clock.take(name) / seconds_per_step(objective or scorer, batcher, settings)
-            most = epochs_for(self.settings, generates, 1, scorer.effort) * batcher.steps_per_epoch
-            steps = self.steps[name] = max(round(min(affordable, most)), 1)
-        plan = Plan(name, steps, settings, seed)
+        checkpoints = self.checkpoints
+        if checkpoints and isinstance(scorer, Generator):
+            # Tries are made again on resuming. On other hardware one may differ, and then the old weights are no use.
+            checkpoints = checkpoints.stage(hashlib.sha256(scorer.trie.codes.cpu().numpy().tobytes()).hexdigest()[:8])
+        state = checkpoints.read(name) if checkpoints else None
+        plan = Plan(name, self._steps(name, scorer, objective or scorer, batcher, settings, state), settings, seed)
         stop_at = max(round(self.shares.get(name, 1.0) * plan.steps), 1)
-        validate = None if self.validation is None else lambda: self._validate(scorer)
-        records = train(objective or scorer, batcher, plan, validate, self.progress, stop_at)
+        # Alone, a flat scorer would have to scan a catalogue that the fused model never scans.
+        scans = not generates and self.settings.ensemble.tries and len(self.items) > self.settings.search.scan_limit
+        validate = None if self.validation is None or scans else lambda: self._validate(scorer)
+        records = train(objective or scorer, batcher, plan, validate, self.progress, stop_at, checkpoints, state)
         self.shares[name] = next(each["step"] for each in records if each["best"]) / plan.steps
         self.log += records
         return scorer
+
+    def _steps(
+        self,
+        name: str,
+        scorer: Scorer,
+        objective: nn.Module,
+        batcher: Batcher,
+        settings: TrainingSettings,
+        state: State | None,
+    ) -> int:
+        """Return the length of a part's plan: as it was set, as the time budget allows, or as the log's size asks."""
+        generates, clock = isinstance(scorer, Generator), self.clock
+        if clock is None or name in settings.steps:
+            epochs = epochs_for(self.settings, generates, batcher.targets, scorer.effort)
+            return settings.steps.get(name) or self.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1)
+        seconds = clock.take(name)
+        if state is None:
+            affordable = seconds / seconds_per_step(objective, batcher, settings)
+            most = epochs_for(self.settings, generates, 1, scorer.effort) * batcher.steps_per_epoch
+            self.steps[name] = from_leader(lambda: max(round(min(affordable, most)), 1))
+        else:
+            self.steps[name] = state.steps
+            clock.started -= state.seconds + sum(record["seconds"] for record in state.records)
+        return self.steps[name]
 
     def _validate(self, scorer: Scorer) -> np.ndarray:
         assert self.validation is not None

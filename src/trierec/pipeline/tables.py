@@ -17,10 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 def recommendations_table(
-    answerer: Answerer, labels: Sequence[Any], queries: Sequence[Query], titles: bool, explain: bool
+    answerer: Answerer, labels: Sequence[Any], queries: Sequence[Query], titles: bool, explain: bool, exact: bool
 ) -> pd.DataFrame:
     """Answer the queries with one row per recommended item. A known user's ID comes back as the log had it."""
-    model, answers = answerer.model, answerer.answer(queries)
+    model, answers = answerer.model, answerer.answer(queries, exact)
     if model.customers is not None:
         known = model.customers.ids.take([max(query.user, 0) for query in queries]).tolist()
         labels = [label if q.user < 0 else id for label, q, id in zip(labels, queries, known, strict=True)]

@@ -1,4 +1,6 @@
-"""Beam search along the trie, with filters applied inside it."""
+"""Beam search and exact search along the trie, with filters applied inside them."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -6,6 +8,9 @@ from torch import Tensor
 from trierec.models.generator import Generator, Memory, Past
 from trierec.models.scorer import Filter
 from trierec.semantic_ids.trie import Trie
+
+ROUNDING = 1e-3
+"""How far the score of one path may differ between two passes."""
 
 
 class Pruner:
@@ -48,7 +53,27 @@ def beam_search(generator: Generator, memory: Memory, beams: int, allowed: Filte
 
     If fewer pass the filter, the rest score minus infinity. A filter never changes the score of an item that passes.
     """
-    trie, pruner = generator.trie, Pruner(generator.trie, allowed)
+    return _descend(generator, memory, Pruner(generator.trie, allowed), lambda totals: beams)
+
+
+def exact_search(generator: Generator, memory: Memory, k: int, allowed: Filter) -> tuple[Tensor, Tensor]:
+    """Return the true top `k`, in the form of `beam_search`, by branch and bound.
+
+    A beam finds `k` items, so the true last one scores no less than the beam's last. No item scores more than a prefix
+    of it. So a second descent that keeps every prefix above that floor misses nothing.
+    """
+    pruner = Pruner(generator.trie, allowed)
+    found = _descend(generator, memory, pruner, lambda totals: k)[1]
+    floor = (found[:, -1:] - ROUNDING).clamp(min=torch.finfo(found.dtype).min)
+    items, scores = _descend(generator, memory, pruner, lambda totals: max(int((totals >= floor).sum(1).max()), 1))
+    return items[:, :k], scores[:, :k]
+
+
+def _descend(
+    generator: Generator, memory: Memory, pruner: Pruner, width: Callable[[Tensor], int]
+) -> tuple[Tensor, Tensor]:
+    """Go down level by level. `width` says how many prefixes to keep, given all their scores, `[batch, prefixes]`."""
+    trie = generator.trie
     rows = torch.arange(len(memory.codes), device=generator.device)[:, None]
     nodes = torch.zeros_like(rows)
     prefixes, scores = nodes[:, :, None][:, :, :0], torch.zeros_like(nodes, dtype=torch.float32)
@@ -58,7 +83,7 @@ def beam_search(generator: Generator, memory: Memory, beams: int, allowed: Filte
         children, log_probs = generator.expand(hidden[:, :, 0], nodes, level)
         totals = scores[:, :, None] + log_probs
         pruner.prune(totals, nodes, children, level)
-        scores, chosen = totals.flatten(1).topk(min(beams, totals[0].numel()))
+        scores, chosen = totals.flatten(1).topk(min(width(totals.flatten(1)), totals[0].numel()))
         parents = chosen // children.shape[2]
         nodes = children[rows, parents, chosen % children.shape[2]]
         if level + 1 < trie.levels:

@@ -13,9 +13,10 @@ from torch import Tensor
 from trierec.config.settings import SearchSettings
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Queries
+from trierec.errors import TrieRecError
 from trierec.models.generator import Generator
 from trierec.models.scorer import Filter, FlatScorer, Scorer
-from trierec.retrieval.beam import beam_search
+from trierec.retrieval.beam import beam_search, exact_search
 
 FUSED = "fusion"
 """What the ranking by all parts together is called, beside the parts' own."""
@@ -26,11 +27,19 @@ Ranking = tuple[Tensor, Tensor]
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Scorers by name, their weights, and how widely they search."""
+    """Scorers by name, their weights, and how widely they search. An `exact` one finds the true top k."""
 
     scorers: dict[str, Scorer]
     weights: dict[str, float]
     settings: SearchSettings
+    exact: bool = False
+
+    def __post_init__(self) -> None:
+        if self.exact and len(self.scorers) > 1:
+            raise TrieRecError(
+                "Exact search needs a model of one part: a prefix bounds only its own generator's score, and this "
+                f"model adds up {len(self.scorers)}. Train with --preset generative, or leave out --exact."
+            )
 
     @property
     def device(self) -> torch.device:
@@ -70,8 +79,9 @@ class Ensemble:
         for name, scorer in self.scorers.items():
             scans = not generates or len(scorer.counts) <= self.settings.scan_limit
             if isinstance(scorer, Generator):
+                search, width = (exact_search, k) if self.exact else (beam_search, max(k, self.settings.beam))
                 for found, allowed in zip(proposals, filters, strict=True):
-                    found[name] = beam_search(scorer, states[name], max(k, self.settings.beam), allowed)
+                    found[name] = search(scorer, states[name], width, allowed)
             elif isinstance(scorer, FlatScorer) and scans:
                 scores = scorer.score_all(states[name])
                 for found, allowed in zip(proposals, filters, strict=True):
@@ -108,6 +118,9 @@ def chunks(histories: Sequences, ensemble: Ensemble, k: int) -> Iterator[np.ndar
     """Yield the rows of batches of similar length, each small enough for the processor's cache."""
     widest = max(k, ensemble.settings.beam)
     size = max((2048 if ensemble.device.type == "cpu" else 32_768) // max(widest, 16), 1)
+    if ensemble.exact:
+        # At worst, an exact search is as wide as the catalogue.
+        size = max(min(size // 4, 400_000 // len(next(iter(ensemble.scorers.values())).counts)), 1)
     order = np.argsort(histories.lengths, kind="stable")
     for start in range(0, len(order), size):
         yield order[start : start + size]

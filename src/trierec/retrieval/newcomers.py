@@ -130,7 +130,8 @@ class Welcome:
         states = {name: scorer.encode(histories) for name, scorer in ensemble.scorers.items()}
         read = [ensemble.weights[name] * states[name] @ table.T for name, table in self._tables.items()]
         promise = torch.stack(read).sum(0) if read else self._like_clues(histories, old)
-        promise, places = for_new.apply(promise).topk(min(max(k, DEPTH), len(self._items)))
+        proposed = len(self._items) if ensemble.exact else min(max(k, DEPTH), len(self._items))
+        promise, places = for_new.apply(promise).topk(proposed)
         lenders, lent = self._lenders[places], torch.zeros_like(self._lenders[places], dtype=torch.float32)
         for name, scorer in ensemble.scorers.items():
             if name not in self._tables:

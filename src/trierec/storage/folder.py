@@ -22,7 +22,7 @@ from trierec.errors import TrieRecError
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-CONFIG, LOCK, DRAFTS, CHECKPOINT = "config.json", ".trierec.lock", ".trierec.drafts", "checkpoint"
+CONFIG, LOCK, DRAFTS, CHECKPOINT = "config.json", ".trierec.lock", ".trierec.drafts", "trierec-checkpoint"
 _OURS = re.compile(r"(weights|items|metrics|users|events|ranked|pending)\.[0-9a-f]{12}\.(json|parquet|safetensors)")
 
 Config = dict[str, Any]
@@ -39,7 +39,7 @@ def check_target(folder: Path) -> None:
     names = os.listdir(folder) if nearest == folder else []
     if CONFIG in names:
         _parse(folder)
-    elif not all(name in (LOCK, DRAFTS) or _OURS.fullmatch(name) or _is_checkpoint(folder / name) for name in names):
+    elif not all(name in (LOCK, DRAFTS, CHECKPOINT) or _OURS.fullmatch(name) for name in names):
         raise TrieRecError(f"{folder} has other files and is not a model, so it is left alone. Name a new folder.")
 
 
@@ -212,10 +212,6 @@ def _verified(folder: Path, config: Config) -> dict[str, Path]:
         if not path.is_file() or _digest(path) != entry["sha256"]:
             raise TrieRecError(f"{path} is missing, cut off or from another model. Copy the whole folder again.")
     return paths
-
-
-def _is_checkpoint(path: Path) -> bool:
-    return path.name == CHECKPOINT and path.is_dir()
 
 
 def _flush(path: Path) -> None:

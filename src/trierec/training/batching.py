@@ -65,14 +65,13 @@ class Batcher:
         self.steps_per_epoch = max(round(self.targets / max(self.batch_targets, slots if packed else 1)), 1)
         self._epoch = -1
 
-    def batch(self, step: int, rank: int = 0, ranks: int = 1) -> Batch:
-        """Return the rows of a step that one of several processes trains on."""
+    def batch(self, step: int) -> Batch:
+        """Return the rows of a step."""
         epoch, part = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._lay_out(epoch)
         count = len(self._events)
         rows = np.arange(part * count // self.steps_per_epoch, (part + 1) * count // self.steps_per_epoch)
-        rows = rows[rank::ranks] if len(rows) > rank else rows[:1]
         events = self._events[rows]
         if self.packed:
             targets = np.where(events >= 0, self._targets[events], -1)

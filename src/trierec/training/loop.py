@@ -4,23 +4,30 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from trierec.config.settings import TrainingSettings
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
+from trierec.training import processes
 from trierec.training.batching import Batcher
-from trierec.training.devices import seeded, uses_bfloat16
-from trierec.training.optimizers import make_optimizers
+from trierec.training.checkpoints import Checkpoints, State
+from trierec.training.devices import seeded
+from trierec.training.steps import Stepper
 
 logger = logging.getLogger(__name__)
 
 MOST_ROUNDS = 20
+
+CHECKPOINT_SECONDS = 60
+"""A checkpoint is written after each round, and this often within one."""
+
+Validate = Callable[[], np.ndarray]
+"""Returns each validation user's NDCG@10."""
 
 
 @dataclass(frozen=True)
@@ -38,61 +45,28 @@ class Plan:
         return self.settings.learning_rate * min((step + 1) / rise, (self.steps - step) / max(self.steps - rise, 1))
 
 
-class Stepper:
-    """Takes optimizer steps on a module whose `forward` gives the loss of a batch."""
-
-    def __init__(self, model: nn.Module, settings: TrainingSettings) -> None:
-        self.model, self.settings = model, settings
-        self.device = next(model.parameters()).device
-        self.bfloat16 = uses_bfloat16(settings.precision, self.device)
-        dtype = torch.bfloat16 if self.bfloat16 else torch.float32
-        self.optimizers = make_optimizers(
-            model, settings.optimizer, settings.learning_rate, settings.weight_decay, dtype
-        )
-
-    def __call__(self, batch: Any, rate: float) -> float:
-        """Take one step and return its loss. Weights are left alone if the loss or its gradient is not finite."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            loss = self.model(batch.to(self.device))
-        self.model.zero_grad()
-        loss.backward()
-        if not nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip, foreach=True).isfinite():
-            return math.nan
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-            optimizer.step()
-        return loss.item()
-
-
-def seconds_per_step(model: nn.Module, batcher: Batcher, settings: TrainingSettings) -> float:
-    """Time steps for about a second, and leave the weights and the random state as they were."""
-    step, seconds = Stepper(model.train(), settings), []
-    with seeded(0, device=step.device):
-        while len(seconds) < 3 or (len(seconds) < 30 and sum(seconds[1:]) < 1):
-            started = time.perf_counter()
-            step(batcher.batch(len(seconds) % batcher.steps_per_epoch), rate=0.0)
-            seconds.append(time.perf_counter() - started)
-    return float(np.mean(seconds[1:]))
-
-
 def train(
     model: nn.Module,
     batcher: Batcher,
     plan: Plan,
-    validate: Callable[[], np.ndarray] | None = None,
+    validate: Validate | None = None,
     progress: Progress = silent,
     stop_at: int | None = None,
+    checkpoints: Checkpoints | None = None,
+    state: State | None = None,
 ) -> list[dict[str, Any]]:
     """Train a model and leave it, in evaluation mode, with the weights of its best round.
 
     A round is an epoch, or several in a long run. Validation is on a sample of users, so a later round takes the
-    place of the best unless it is worse by more than the standard error of their difference.
+    place of the best unless it is worse by more than the standard error of their difference. A step's batch and its
+    random numbers follow from its number, so a run that goes on from a checkpoint ends as an unbroken one does.
 
     Args:
         model: Its `forward` gives the loss of a batch.
-        validate: Returns each validation user's NDCG@10. Without it, the last round is kept.
+        validate: Without it, the last round is kept.
         stop_at: End after this step of the plan, to repeat a run whose best round is known.
+        checkpoints: Where to keep the state.
+        state: The checkpoint to go on from.
 
     Returns:
         One record per round; `best` marks the one that was kept.
@@ -100,35 +74,76 @@ def train(
     Raises:
         TrieRecError: The loss stopped being finite.
     """
-    step, steps = Stepper(model, plan.settings), stop_at or plan.steps
-    length = batcher.steps_per_epoch * math.ceil(plan.steps / batcher.steps_per_epoch / MOST_ROUNDS)
-    records: list[dict[str, Any]] = []
-    best, leader, weights = 0, None, {}
-    for first in range(0, steps, length):
-        last, losses, started = min(first + length, steps), [], time.perf_counter()
-        model.train()
-        with seeded(plan.seed, first, device=step.device):
-            for number in range(first, last):
-                losses.append(step(batcher.batch(number), plan.rate(number)))
-                if not math.isfinite(losses[-1]):
-                    raise TrieRecError(
-                        f"The loss of {plan.name} is not finite at step {number + 1}. Lower the learning rate."
-                    )
-                progress(f"Training {plan.name}", number + 1, steps)
-        record = {"part": plan.name, "step": last, "epoch": last / batcher.steps_per_epoch, "loss": np.mean(losses)}
-        record["seconds"] = time.perf_counter() - started
-        model.eval()
-        scores = validate() if validate else np.zeros(1)
-        record["validation_ndcg@10"] = float(scores.mean()) if validate else None
-        logger.debug("%s", record)
-        if leader is None or not _worse(scores, leader):
-            best, weights = len(records), {name: each.clone() for name, each in model.state_dict().items()}
-        if leader is None or scores.mean() > leader.mean():
-            leader = scores
-        records.append(record)
-    model.load_state_dict(weights)
+    state, steps = state or State(plan.steps), stop_at or plan.steps
+    if not state.finished:
+        _take_steps(Stepper(model.train(), plan.settings), batcher, plan, steps, state, validate, progress, checkpoints)
+        _finish(state, plan, checkpoints)
+    model.load_state_dict(state.tensors["best"])
     model.eval()
-    return [record | {"best": number == best} for number, record in enumerate(records)]
+    return [record | {"best": number == state.best} for number, record in enumerate(state.records)]
+
+
+def _take_steps(
+    step: Stepper,
+    batcher: Batcher,
+    plan: Plan,
+    steps: int,
+    state: State,
+    validate: Validate | None,
+    progress: Progress,
+    checkpoints: Checkpoints | None,
+) -> None:
+    if state.step:
+        step.restore(state.tensors)
+    length = batcher.steps_per_epoch * math.ceil(plan.steps / batcher.steps_per_epoch / MOST_ROUNDS)
+    written = time.monotonic()
+    while state.step < steps:
+        started = time.perf_counter()
+        with seeded(plan.seed, state.step, processes.rank(), device=step.device):
+            loss = step(batcher.batch(state.step), plan.rate(state.step))
+        if not math.isfinite(loss):
+            raise _diverged(state, plan, checkpoints)
+        state.losses.append(loss)
+        state.step, state.seconds = state.step + 1, state.seconds + time.perf_counter() - started
+        if ended := state.step % length == 0 or state.step == steps:
+            _end_round(step.model, state, plan.name, state.step / batcher.steps_per_epoch, validate)
+        if checkpoints and state.step < steps and (ended or time.monotonic() - written > CHECKPOINT_SECONDS):
+            checkpoints.write(plan.name, replace(state, tensors=state.tensors | step.tensors()))
+            written = time.monotonic()
+        progress(f"Training {plan.name}", state.step, steps)
+
+
+def _end_round(model: nn.Module, state: State, name: str, epoch: float, validate: Validate | None) -> None:
+    scores = np.zeros(1)
+    if validate:
+        model.eval()
+        scores = processes.from_leader(validate)
+        model.train()
+    if state.leader is None or not _worse(scores, np.array(state.leader)):
+        state.best = len(state.records)
+        state.tensors["best"] = {key: each.clone() for key, each in model.state_dict().items()}
+    if state.leader is None or scores.mean() > np.mean(state.leader):
+        state.leader = scores.tolist()
+    record = {"part": name, "step": state.step, "epoch": epoch, "loss": np.mean(state.losses), "seconds": state.seconds}
+    state.records.append(record | {"validation_ndcg@10": float(scores.mean()) if validate else None})
+    state.losses, state.seconds = [], 0.0
+    logger.debug("%s", state.records[-1])
+
+
+def _finish(state: State, plan: Plan, checkpoints: Checkpoints | None) -> None:
+    if checkpoints:
+        checkpoints.write(plan.name, replace(state, finished=True, tensors={"best": state.tensors["best"]}))
+
+
+def _diverged(state: State, plan: Plan, checkpoints: Checkpoints | None) -> TrieRecError:
+    message = f"The loss of {plan.name} is not finite at step {state.step + 1}. Lower the learning rate."
+    if checkpoints and state.records:
+        _finish(state, plan, checkpoints)
+        message += (
+            f"\nIts best weights, of step {state.records[state.best]['step']}, are kept in {checkpoints.folder}: "
+            "the same command with --resume goes on with them."
+        )
+    return TrieRecError(message)
 
 
 def _worse(scores: np.ndarray, leader: np.ndarray) -> bool:

@@ -37,7 +37,7 @@ class Quantizer(ABC):
         """Return the size of each level's codebook: as set, or less if there are few different vectors."""
         distinct = count_distinct(items.vectors)
         fitting = max(2, math.isqrt(distinct), distinct // _ITEMS_PER_CODE)
-        return [min(self.settings.codes, distinct, fitting)] * self.settings.levels
+        return [min(self.settings.codes, distinct, fitting)] * (self.settings.levels or 3)
 
     @abstractmethod
     def fit(self, items: Features, sizes: list[int], progress: Progress) -> Learned:
