@@ -48,7 +48,7 @@ def test_a_basket_is_held_out_whole_with_each_item_once():
 @pytest.mark.parametrize(("visits", "size", "baskets"), [(5, 8, True), (15, 2, False), (2, 20, False)])
 def test_baskets_need_many_ties_and_users_who_come_back(visits, size, baskets):
     log = sequences([range(visits * size)] * 3, [np.repeat(np.arange(visits), size)] * 3)
-    assert make_split(log, DataSettings()).baskets == baskets
+    assert make_split(log, DataSettings()).baskets is baskets
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.1, 0.25]), st.booleans())

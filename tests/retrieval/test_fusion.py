@@ -10,7 +10,8 @@ from trierec.data.sequences import Sequences
 from trierec.data.splits import Queries
 from trierec.evaluation.ranking import top_items
 from trierec.models.scorer import Filter
-from trierec.retrieval.fusion import FUSED, Ensemble, choose_weights, seen_pairs
+from trierec.retrieval.fusion import FUSED, Ensemble, seen_pairs
+from trierec.retrieval.mixing import choose_weights
 
 WEIGHTS = {"first": 0.7, "second": 0.2, "dense": 1.5}
 

@@ -10,11 +10,12 @@ from trierec.config.settings import Settings
 from trierec.errors import TrieRecError, suggest
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"ensemble.baselines": ["cooccurrence"]},
+    "default": {"ensemble.baselines": ["cooccurrence", "likeness"]},
     "generative": {
         "ensemble.tries": ["auto"],
         "ensemble.dense": 0,
         "ensemble.habits": False,
+        "model.item_vectors": True,
         "model.distillation": 0.5,
         "search.beam": 20,
     },

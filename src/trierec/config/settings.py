@@ -23,7 +23,7 @@ class DataSettings(ReadingSettings):
     split: Literal["leave-one-out", "time"] = "leave-one-out"
     """Hold out the end of each user's sequence, or the end of the whole log."""
 
-    time_share: float = Field(0.1, gt=0, lt=0.5)
+    time_share: float = Field(default=0.1, gt=0, lt=0.5)
     """With a split by time, the share of events in the test period; validation gets as many again."""
 
     baskets: bool | None = None
@@ -54,16 +54,16 @@ class ModelSettings(Section):
     encoder_layers: PositiveInt = 2
     """Layers that read the history."""
 
-    decoder_layers: PositiveInt = 2
+    decoder_layers: PositiveInt = 1
     """Layers that write the next semantic ID."""
 
-    dropout: float = Field(0.1, ge=0, le=0.9)
+    dropout: float = Field(default=0.05, ge=0, le=0.9)
     """Dropout on embeddings and on each layer's output."""
 
-    inner_dropout: float = Field(0.0, ge=0, le=0.9)
+    inner_dropout: float = Field(default=0.0, ge=0, le=0.9)
     """Dropout on attention weights and inside feed-forward layers."""
 
-    history: int = Field(20, ge=1, le=1000)
+    history: int = Field(default=20, ge=1, le=1000)
     """The newest items of a history that the generator reads."""
 
     history_attention: Literal["causal", "bidirectional"] = "causal"
@@ -84,14 +84,14 @@ class ModelSettings(Section):
     child_softmax: bool = True
     """Normalise over a node's children only, in place of all codes of the level."""
 
-    popularity_prior: float = Field(1.0, ge=0)
+    popularity_prior: float = Field(default=1.0, ge=0)
     """The weight of the log of a node's training events in its logit. Needs child_softmax."""
 
     item_vectors: bool = False
     """Add a dense scorer's item vectors to the history, and their means below each node to its logit. The vectors
     stay fixed, and the scorer itself is not kept. Needs child_softmax."""
 
-    distillation: float = Field(0.0, ge=0, le=1)
+    distillation: float = Field(default=0.0, ge=0, le=1)
     """The share of the target at the first two levels that comes from a dense scorer."""
 
 
@@ -99,7 +99,7 @@ class DenseSettings(Section):
     """The dense scorers and the item-ID baselines."""
 
     width: PositiveInt = 64
-    """The width of item vectors and hidden states."""
+    """The width of item vectors and hidden states. Dense scorers with an odd number are twice as wide."""
 
     layers: PositiveInt = 2
     """Layers of the network."""
@@ -107,13 +107,13 @@ class DenseSettings(Section):
     heads: PositiveInt = 2
     """Attention heads in a layer."""
 
-    dropout: float = Field(0.2, ge=0, le=0.9)
-    """Dropout inside the network."""
+    dropout: float | None = Field(default=None, ge=0, le=0.9)
+    """Dropout inside the network. Unset, it falls from 0.24 to 0.04 as the log has more events per item."""
 
-    input_dropout: float = Field(0.5, ge=0, le=0.9)
-    """Dropout on the history's item vectors."""
+    input_dropout: float | None = Field(default=None, ge=0, le=0.9)
+    """Dropout on the history's item vectors. Unset, it falls likewise from 0.55 to 0.1."""
 
-    history: int | None = Field(None, ge=1, le=1000)
+    history: int | None = Field(default=None, ge=1, le=1000)
     """The newest items of a history that are read. Unset, it follows the lengths in the log."""
 
     temperature: PositiveFloat = 0.07
@@ -150,7 +150,7 @@ class TrainingSettings(Section):
     optimizer: Literal["adamw", "muon"] = "muon"
     """muon orthogonalises the updates of the layers' matrices and leaves the rest to AdamW."""
 
-    learning_rate: PositiveFloat = 5e-3
+    learning_rate: PositiveFloat = 8e-3
     """The peak learning rate."""
 
     weight_decay: NonNegativeFloat = 0.2
@@ -159,7 +159,7 @@ class TrainingSettings(Section):
     batch_targets: PositiveInt = 640
     """Targets in a step, at most; small logs get smaller steps."""
 
-    warmup: float = Field(0.05, ge=0, le=1)
+    warmup: float = Field(default=0.05, ge=0, le=1)
     """The share of steps over which the rate rises; it then falls linearly to zero."""
 
     clip: PositiveFloat = 1.0
@@ -182,7 +182,7 @@ class EnsembleSettings(Section):
     """The number of dense scorers."""
 
     baselines: list[str] = Field(default_factory=list)
-    """Item-ID or counting models, by name."""
+    """Item-ID or counting models, by name. A fused model leaves likeness out if nothing describes the items."""
 
     habits: bool | None = None
     """Add the baselines repeat and habit, which score a user's past items. Unset, they are added if users repeat."""
@@ -194,10 +194,10 @@ class EnsembleSettings(Section):
 class SearchSettings(Section):
     """Retrieval and its evaluation."""
 
-    beam: int = Field(10, ge=1, le=100_000)
+    beam: int = Field(default=10, ge=1, le=100_000)
     """Prefixes that a generator keeps at each level; never fewer than the items asked for."""
 
-    candidates: int = Field(20, ge=1, le=100_000)
+    candidates: int = Field(default=20, ge=1, le=100_000)
     """Items that each other part of a fused model proposes; never fewer than the items asked for."""
 
     scan_limit: PositiveInt = 100_000

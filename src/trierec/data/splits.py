@@ -135,7 +135,7 @@ def _has_baskets(sequences: Sequences) -> bool:
     """Ties alone may come from a coarse clock, so enough users must also come back twice."""
     early = sequences.where(sequences.ages >= 2)
     visits = np.bincount(sequences.rows[~sequences.tied], minlength=len(sequences))
-    return tie_rate(early) >= BASKETS_FROM and (visits >= 4).mean() >= 0.1
+    return bool(tie_rate(early) >= BASKETS_FROM and (visits >= 4).mean() >= 0.1)
 
 
 def _last_two(sequences: Sequences, baskets: bool) -> np.ndarray:
@@ -143,5 +143,5 @@ def _last_two(sequences: Sequences, baskets: bool) -> np.ndarray:
     counts = np.bincount(sequences.rows[openings], minlength=len(sequences))
     cuts = np.repeat(sequences.lengths[:, None], 2, axis=1)
     enough = counts >= 3
-    cuts[enough] = openings[np.cumsum(counts)[enough, None] - [2, 1]] - sequences.offsets[:-1][enough, None]
+    cuts[enough] = openings[np.cumsum(counts)[enough, None] - np.array([2, 1])] - sequences.offsets[:-1][enough, None]
     return cuts

@@ -10,9 +10,9 @@ class Dropout(nn.Module):
     PyTorch's own CPU dropout draws a number per element, which nearly halves the speed of training.
     """
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: float | None) -> None:
         super().__init__()
-        self.threshold = round(rate * 256)
+        self.threshold = round((rate or 0) * 256)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.threshold:

@@ -109,7 +109,13 @@ class Scorer(nn.Module):
 
 
 class FlatScorer(Scorer):
-    """A scorer that finds its best items by scoring the whole catalogue."""
+    """A scorer that finds its best items by scoring the whole catalogue.
+
+    Attributes:
+        proposes: Whether it does so in a fused model too. If not, it only scores what the others propose.
+    """
+
+    proposes: bool = True
 
     def score_all(self, state: Any) -> Tensor:
         """Return the score of every item, `[batch, items]`."""

@@ -10,7 +10,7 @@ from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
 
-GENERATOR_EPOCHS, GENERATOR_TARGETS = 10, 1_400_000
+GENERATOR_EPOCHS, GENERATOR_TARGETS = 12, 1_200_000
 """A generator's epochs, and the targets after which a large log gets fewer."""
 
 DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
@@ -21,7 +21,11 @@ def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     """Fill in the settings that were left to the data. Only the training events are looked at."""
     lengths = dataset.split.training.lengths
     levels = math.ceil(math.log(2 * len(dataset.items), settings.tokenizer.codes))
+    events_per_item = lengths.sum() / len(dataset.items)
+    dropout = float(np.clip(0.55 - 0.125 * math.log(events_per_item / 12), 0.1, 0.55))
     chosen = {
+        "dense.input_dropout": round(dropout, 2),
+        "dense.dropout": round(0.43 * dropout, 2),
         "data.baskets": dataset.summary["baskets"],
         "data.exclude_seen": not dataset.summary["users_repeat"],
         "ensemble.habits": dataset.summary["users_repeat"],
@@ -33,7 +37,7 @@ def follow_data(settings: Settings, dataset: Dataset) -> Settings:
 
 
 def epochs_for(settings: Settings, generator: bool, targets: int, effort: float = 1.0) -> float:
-    """Return a part's epochs. Past a certain size of log, the work grows with the root of the size."""
+    """Return a part's epochs. Past a certain size of log, the work grows more slowly than the size."""
     if asked := (settings.training.epochs if generator else settings.dense.epochs or settings.training.epochs):
         return asked
     epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)

@@ -12,13 +12,15 @@ from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
 from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
+from trierec.models.baselines import READ_CONTENT
 from trierec.pipeline.budget import Clock, follow_data
 from trierec.pipeline.content import Content, Features
 from trierec.pipeline.model import Customers, Model
 from trierec.pipeline.parts import Part, PartTrainer
 from trierec.pipeline.results import measure
 from trierec.progress import Progress
-from trierec.retrieval.fusion import Ensemble, choose_weights
+from trierec.retrieval.fusion import Ensemble
+from trierec.retrieval.mixing import choose_weights
 from trierec.training import processes
 from trierec.training.checkpoints import Checkpoints
 
@@ -40,7 +42,7 @@ def fit(
     settings, split = follow_data(settings, dataset), dataset.split
     minutes = settings.training.minutes
     clock = Clock(60 * minutes / (1 + all_data)) if minutes else None
-    if not (settings.ensemble.tries or settings.ensemble.dense):
+    if not (settings.ensemble.tries or settings.ensemble.dense or READ_CONTENT & set(settings.ensemble.baselines)):
         content = Content([])
     content = content.encoded(dataset.items, settings.text.encoder, str(device), progress)
     features = Features.of(content)
@@ -98,7 +100,7 @@ def run_key(dataset: Dataset, content: Content, settings: Settings, seed: int, a
     digest = hashlib.sha256(repr(given).encode())
     digest.update(pd.util.hash_pandas_object(dataset.items[content.columns].assign(_=0), index=False).to_numpy())
     for array in (content.vectors, content.codes):
-        digest.update(b"" if array is None else np.ascontiguousarray(array))
+        digest.update(b"" if array is None else np.ascontiguousarray(array).data)
     return digest.hexdigest()[:16]
 
 

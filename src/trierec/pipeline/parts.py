@@ -1,7 +1,7 @@
 """Training a model's parts in the order in which they need each other."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from trierec.data.splits import Queries
 from trierec.errors import TrieRecError, look_up, suggest
 from trierec.evaluation.metrics import per_user
 from trierec.evaluation.ranking import top_items
-from trierec.models.baselines import BASELINES
+from trierec.models.baselines import BASELINES, READ_CONTENT
 from trierec.models.baselines.sasrec import SASRec
 from trierec.models.dense import VectorScorer
 from trierec.models.distillation import Distilled
@@ -35,8 +35,11 @@ from trierec.training.loop import Plan, train
 from trierec.training.processes import from_leader
 from trierec.training.steps import seconds_per_step
 
-EVENTS_PER_ITEM = 50
+EVENTS_PER_ITEM = 5
 """From this many training events per item, an `auto` trie is made from behaviour rather than content."""
+
+WIDE_EFFORT = 0.7
+"""A dense scorer of twice the width fits the log sooner, so it gets this share of the automatic epochs."""
 
 
 @dataclass
@@ -56,8 +59,8 @@ class Part:
 
 
 def dense_settings(settings: DenseSettings, number: int) -> DenseSettings:
-    """Every second dense scorer is twice as wide, so that they err differently."""
-    return settings.model_copy(update={"width": settings.width * (1 + number % 2)})
+    """The first dense scorer and every second after it are twice as wide, so that they err differently."""
+    return settings.model_copy(update={"width": settings.width * (2 - number % 2)})
 
 
 @dataclass
@@ -90,6 +93,7 @@ class PartTrainer:
 
     def __post_init__(self) -> None:
         self.facts = Facts(np.bincount(self.training.items, minlength=len(self.items)), len(self.training))
+        self.described = replace(self.facts, content=self.features.values if self.features else None)
         self._dense: dict[int, VectorScorer] = {}
 
     def train_all(self) -> dict[str, Part]:
@@ -98,6 +102,8 @@ class PartTrainer:
         if not (wanted.tries or wanted.dense or wanted.baselines):
             raise TrieRecError("The model has no parts. Set ensemble.tries, ensemble.dense or ensemble.baselines.")
         baselines = wanted.baselines + (["repeat", "habit"] if wanted.habits else [])
+        if self.features is None and (wanted.tries or wanted.dense):
+            baselines = [name for name in baselines if name not in READ_CONTENT]
         builders = {name: look_up(BASELINES, name, "baseline") for name in baselines}
         sources = [self._source(each) for each in wanted.tries]
         twins = [sources[:number].count(source) for number, source in enumerate(sources)]
@@ -115,7 +121,7 @@ class PartTrainer:
             parts[f"dense-{number + 1}"] = Part(self.dense(number), "dense")
         for name, build in builders.items():
             with seeded(*self._seeds(name)):
-                scorer = build(self.settings.dense, self.facts)
+                scorer = build(self.settings.dense, self.described if name in READ_CONTENT else self.facts)
             parts[name] = Part(self.train_part(name, scorer), name)
         return parts
 
@@ -123,9 +129,9 @@ class PartTrainer:
         """Return a dense scorer, training it when it is first asked for."""
         if number not in self._dense:
             name = f"dense-{number + 1}"
-            facts = Facts(self.facts.counts, content=self.features.values if self.features else None)
             with seeded(*self._seeds(name)):
-                self._dense[number] = SASRec(dense_settings(self.settings.dense, number), facts)
+                self._dense[number] = SASRec(dense_settings(self.settings.dense, number), self.described)
+            self._dense[number].effort = 1.0 if number % 2 else WIDE_EFFORT
             self.train_part(name, self._dense[number])
         return self._dense[number]
 

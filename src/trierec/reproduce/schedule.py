@@ -25,8 +25,8 @@ from trierec.reproduce.runs import Run
 
 logger = logging.getLogger(__name__)
 
-_DEFINING = ("tokenizer.method", "model.encodings", "model.losses")
-_DEFINING += ("ensemble.tries", "ensemble.dense", "ensemble.baselines")
+_DEFINING = ["tokenizer.method", "model.encodings", "model.losses"]
+_DEFINING += ["ensemble.tries", "ensemble.dense", "ensemble.baselines"]
 
 
 def reproduce(

@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
 from torch import Tensor
 
 from trierec.config.settings import SearchSettings
 from trierec.data.sequences import Sequences
-from trierec.data.splits import Queries
 from trierec.errors import TrieRecError
 from trierec.models.generator import Generator
 from trierec.models.scorer import Filter, FlatScorer, Scorer
@@ -66,10 +63,12 @@ class Ensemble:
         ]
 
     @torch.inference_mode()
-    def candidates(self, histories: Sequences, k: int, allowed: Filter) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the proposed items, which of them are real, and every part's score, `[batch, items, parts]`."""
+    def candidates(
+        self, histories: Sequences, k: int, filters: Sequence[Filter]
+    ) -> tuple[Tensor, list[Tensor], Tensor]:
+        """Return the proposed items, which were proposed under each filter, and all scores, `[batch, items, parts]`."""
         states = {name: scorer.encode(histories) for name, scorer in self.scorers.items()}
-        items, (proposed,) = _union(self._propose(states, k, [allowed]))
+        items, proposed = _union(self._propose(states, k, filters))
         return items, proposed, self._scores(states, items)
 
     def _propose(self, states: dict[str, Any], k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
@@ -82,7 +81,7 @@ class Ensemble:
                 search, width = (exact_search, k) if self.exact else (beam_search, max(k, self.settings.beam))
                 for found, allowed in zip(proposals, filters, strict=True):
                     found[name] = search(scorer, states[name], width, allowed)
-            elif isinstance(scorer, FlatScorer) and scans:
+            elif isinstance(scorer, FlatScorer) and scans and (scorer.proposes or len(self.scorers) == 1):
                 scores = scorer.score_all(states[name])
                 for found, allowed in zip(proposals, filters, strict=True):
                     best = allowed.apply(scores).topk(min(count, scores.shape[1]))
@@ -124,33 +123,3 @@ def chunks(histories: Sequences, ensemble: Ensemble, k: int) -> Iterator[np.ndar
     order = np.argsort(histories.lengths, kind="stable")
     for start in range(0, len(order), size):
         yield order[start : start + size]
-
-
-def choose_weights(ensemble: Ensemble, queries: Queries, k: int, exclude_seen: bool) -> dict[str, float]:
-    """Return the non-negative weights under which the held-out items are likeliest among the proposed ones."""
-    scores, real, hits = [], [], []
-    for rows in chunks(queries.histories, ensemble, k):
-        batch = queries.take(rows)
-        allowed = Filter(blocked=seen_pairs(batch.histories, ensemble.device) if exclude_seen else None)
-        items, proposed, parts = (each.cpu().numpy() for each in ensemble.candidates(batch.histories, k, allowed))
-        for row in range(len(rows)):
-            if (hit := np.isin(items[row], batch.targets[row]) & proposed[row]).any():
-                scores.append(parts[row])
-                real.append(proposed[row])
-                hits.append(hit)
-    start = np.array(list(ensemble.weights.values()))
-    if not hits:
-        return ensemble.weights
-    width = max(map(len, hits))
-    features = np.stack([np.pad(each, ((0, width - len(each)), (0, 0))) for each in scores]).astype(np.float64)
-    offsets = np.where(np.stack([np.pad(each, (0, width - len(each))) for each in real]), 0, -np.inf)
-    wanted = np.stack([np.pad(each / each.sum(), (0, width - len(each))) for each in hits])
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        # The pull towards the first weights matters only when there are few validation users.
-        logits, pull = features @ weights, 20 * (weights - start)
-        value = logsumexp(logits + offsets, axis=1).sum() - (wanted * logits).sum() + pull @ (weights - start) / 2
-        return value, np.einsum("uc,ucp->p", softmax(logits + offsets, axis=1) - wanted, features) + pull
-
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(start))
-    return dict(zip(ensemble.weights, found.x.round(4).tolist(), strict=True))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
+from trierec.models.baselines.likeness import Likeness
 from trierec.models.baselines.sasrec import SASRec
 from trierec.models.batch import Batch
 from trierec.models.scorer import Filter
@@ -134,7 +135,9 @@ class Welcome:
         promise, places = for_new.apply(promise).topk(proposed)
         lenders, lent = self._lenders[places], torch.zeros_like(self._lenders[places], dtype=torch.float32)
         for name, scorer in ensemble.scorers.items():
-            if name not in self._tables:
+            if isinstance(scorer, Likeness):
+                lent += ensemble.weights[name] * scorer.score(states[name], self._items[places])[..., None]
+            elif name not in self._tables:
                 lent += ensemble.weights[name] * scorer.score(states[name], lenders.flatten(1)).view_as(lenders)
         scores = lent.logsumexp(-1) + (promise if read else 0) + float(self.newcomers.offset)
         return old, (self._items[places], scores.masked_fill(promise == -torch.inf, -torch.inf))

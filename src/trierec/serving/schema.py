@@ -23,16 +23,20 @@ class RecommendRequest(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [{"history": [], "k": 10}]})
 
-    user_id: Id | None = Field(None, description="A user of the training log. An ID may be text or a number.")
-    history: History | None = Field(None, description="Item IDs, oldest first. They follow a known user's own.")
-    k: int = Field(10, ge=1, le=MOST_K, description="Items to return. Fewer come back only if fewer pass the filters.")
-    exclude_seen: bool | None = Field(None, description="Leave out the history's items. Default: as the model says.")
-    where: Annotated[dict[str, Any], Field(max_length=MOST_COLUMNS)] | None = Field(
-        None, description='Conditions on catalogue columns, such as `{"brand": ["OPI"], "price": {"lte": 20}}`.'
+    user_id: Id | None = Field(default=None, description="A user of the training log. An ID may be text or a number.")
+    history: History | None = Field(default=None, description="Item IDs, oldest first. They follow a known user's own.")
+    k: int = Field(
+        default=10, ge=1, le=MOST_K, description="Items to return. Fewer come back only if fewer pass the filters."
     )
-    allow: Listed | None = Field(None, description="The only item IDs that may be recommended.")
-    deny: Listed | None = Field(None, description="Item IDs that may not.")
-    explain: bool = Field(False, description="Add to each item the nearest items of the history, as `because`.")
+    exclude_seen: bool | None = Field(
+        default=None, description="Leave out the history's items. Default: as the model says."
+    )
+    where: Annotated[dict[str, Any], Field(max_length=MOST_COLUMNS)] | None = Field(
+        default=None, description='Conditions on catalogue columns, such as `{"brand": ["OPI"], "price": {"lte": 20}}`.'
+    )
+    allow: Listed | None = Field(default=None, description="The only item IDs that may be recommended.")
+    deny: Listed | None = Field(default=None, description="Item IDs that may not.")
+    explain: bool = Field(default=False, description="Add to each item the nearest items of the history, as `because`.")
 
     @field_validator("where")
     @classmethod
@@ -50,8 +54,10 @@ class Recommendation(BaseModel):
     item_id: str | int = Field(description="In the type that it had in training.")
     score: float = Field(description="Higher is better.")
     rank: int = Field(description="From 1.")
-    title: str | None = Field(None, description="Present if the catalogue has one.")
-    because: list[str | int] | None = Field(None, description="With `explain`: items of the history, nearest first.")
+    title: str | None = Field(default=None, description="Present if the catalogue has one.")
+    because: list[str | int] | None = Field(
+        default=None, description="With `explain`: items of the history, nearest first."
+    )
 
 
 class RecommendResponse(BaseModel):

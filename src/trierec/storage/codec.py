@@ -18,7 +18,7 @@ from trierec.config.settings import Settings
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.errors import TrieRecError, look_up
-from trierec.models.baselines import BASELINES
+from trierec.models.baselines import BASELINES, READ_CONTENT
 from trierec.models.baselines.sasrec import SASRec
 from trierec.models.generator import Generator
 from trierec.models.scorer import Facts, Scorer
@@ -148,7 +148,8 @@ def _scorer(
             facts = Facts(counts, content=features.values if features else None)
             scorer = SASRec(dense_settings(settings.dense, int(name.removeprefix("dense-")) - 1), facts)
         else:
-            scorer = look_up(BASELINES, entry["kind"], "baseline")(settings.dense, Facts(counts, users))
+            facts = Facts(counts, users, features.values if features and entry["kind"] in READ_CONTENT else None)
+            scorer = look_up(BASELINES, entry["kind"], "baseline")(settings.dense, facts)
     try:
         scorer.load_state_dict(state)
     except RuntimeError as error:

@@ -52,6 +52,7 @@ def make_optimizers(
     matrices = {id(each) for each in linear + tables}
     rest = [each for each in model.parameters() if id(each) not in matrices]
     use_muon = name == "muon" and bool(linear)
-    groups = [{"params": tables if use_muon else tables + linear}, {"params": rest, "weight_decay": 0.0}]
+    groups: list[dict[str, Any]] = [{"params": tables if use_muon else tables + linear}]
+    groups.append({"params": rest, "weight_decay": 0.0})
     adamw = torch.optim.AdamW(groups, lr=rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
     return [adamw, Muon(linear, rate, decay, dtype)] if use_muon else [adamw]  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ from trierec.models.baselines.caser import Caser
 from trierec.models.baselines.counting import Cooccurrence, Habit, Popularity, Repeat
 from trierec.models.baselines.gru4rec import GRU4Rec
 from trierec.models.baselines.hstu import HSTU
+from trierec.models.baselines.likeness import Likeness
 from trierec.models.baselines.one_negative import OneNegativeSASRec
 from trierec.models.baselines.sasrec import SASRec
 from trierec.models.scorer import Facts, FlatScorer
@@ -17,6 +18,7 @@ BASELINES: dict[str, Callable[[DenseSettings, Facts], FlatScorer]] = {
     "cooccurrence": Cooccurrence,
     "repeat": Repeat,
     "habit": Habit,
+    "likeness": Likeness,
     "sasrec": SASRec,
     "sasrec-one-negative": OneNegativeSASRec,
     "caser": Caser,
@@ -24,3 +26,6 @@ BASELINES: dict[str, Callable[[DenseSettings, Facts], FlatScorer]] = {
     "bert4rec": BERT4Rec,
     "hstu": HSTU,
 }
+
+READ_CONTENT = {"likeness"}
+"""The baselines that are given the items' content. The others know items by ID alone."""
