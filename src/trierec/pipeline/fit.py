@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import torch
 
 from trierec.config.presets import override
@@ -98,8 +97,7 @@ def run_key(dataset: Dataset, content: Content, settings: Settings, seed: int, a
     """Return a hash of all that decides the weights, so that a run resumes only from its own checkpoints."""
     given = (dataset.summary["fingerprint"], settings.model_dump_json(), seed, all_data, processes.count())
     digest = hashlib.sha256(repr(given).encode())
-    digest.update(pd.util.hash_pandas_object(dataset.items[content.columns].assign(_=0), index=False).to_numpy())
-    for array in (content.vectors, content.codes):
+    for array in (Content(content.columns).keys(dataset.items), content.vectors, content.codes):
         digest.update(b"" if array is None else np.ascontiguousarray(array).data)
     return digest.hexdigest()[:16]
 
