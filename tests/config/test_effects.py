@@ -76,6 +76,7 @@ CHANGES = [
             "model.child_softmax": False,
             "model.popularity_prior": 0.37,
             "model.item_vectors": True,
+            "model.epochs": 2,
             "training.epochs": 2,
             "training.steps": {"generator-vectors": 2},
             "training.optimizer": "adamw",

@@ -94,6 +94,9 @@ class ModelSettings(Section):
     distillation: float = Field(default=0.0, ge=0, le=1)
     """The share of the target at the first two levels that comes from a dense scorer."""
 
+    epochs: PositiveFloat | None = None
+    """Passes over the training events. Unset, training.epochs counts."""
+
 
 class DenseSettings(Section):
     """The dense scorers and the item-ID baselines."""

@@ -38,7 +38,7 @@ def follow_data(settings: Settings, dataset: Dataset) -> Settings:
 
 def epochs_for(settings: Settings, generator: bool, targets: int, effort: float = 1.0) -> float:
     """Return a part's epochs. Past a certain size of log, the work grows more slowly than the size."""
-    if asked := (settings.training.epochs if generator else settings.dense.epochs or settings.training.epochs):
+    if asked := (settings.model if generator else settings.dense).epochs or settings.training.epochs:
         return asked
     epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)
     wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** 0.6)

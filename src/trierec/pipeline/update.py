@@ -37,6 +37,7 @@ ENOUGH_HELD_OUT, MOST_HELD_OUT = 500, 3000
 
 _ADJUSTABLE = (
     "training.",
+    "model.epochs",
     *(f"dense.{name}" for name in ("epochs", "learning_rate", "weight_decay", "batch_targets")),
     *(f"data.{name}" for name in ReadingSettings.model_fields if name != "item_rules"),
 )
@@ -131,8 +132,8 @@ def _settings(model: Model, changes: Mapping[str, Any]) -> Settings:
         raise TrieRecError(
             f"An update cannot change {fixed[0]} from {stored[fixed[0]]!r}. Leave it out, or train afresh."
         )
-    budget: dict[str, Any]
-    budget = {"training.epochs": EPOCHS, "dense.epochs": None, "training.minutes": None, "training.steps": {}}
+    budget: dict[str, Any] = dict.fromkeys(("model.epochs", "dense.epochs", "training.minutes"))
+    budget |= {"training.epochs": EPOCHS, "training.steps": {}}
     rates = {key: RATE * stored[key] for key in ("training.learning_rate", "dense.learning_rate")}
     return override(model.settings, budget | rates | changes)
 
