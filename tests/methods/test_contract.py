@@ -18,7 +18,6 @@ NETWORKS = [name for name in NAMES if METHODS[name].get("tokenizer.method") == "
 ITEMS = 30
 QUICK = {
     "training.epochs": None,
-    "training.steps": dict.fromkeys(NAMES, 40) | {"tokenizer-sasrec": 2, "generator-text": 24, "bert4rec": 120},
     "training.optimizer": "adamw",
     "training.learning_rate": 0.05,
     "dense.learning_rate": 0.03,
@@ -33,6 +32,12 @@ QUICK = {
     "tokenizer.iterations": 3,
     "search.beam": 10,
 }
+
+
+def quick(name):
+    part = "generator-text" if METHODS[name]["ensemble.tries"] else name
+    steps = {"generator-text": 24, "bert4rec": 120}.get(part, 40)
+    return QUICK | {"training.steps": {"tokenizer-sasrec": 2, part: steps}}
 
 
 class HashEncoder:

@@ -109,5 +109,5 @@ def test_tae_acts_on_the_historys_input_and_not_on_generated_tokens():
     generator.force(networks.last_slot_targets(networks.Sequences.of([[1, 3]]), [2]))
     embedded = generator.embed(torch.tensor(CODES))
     tae = generator.encodings[0].encoding
-    assert_close(inputs[0], torch.cat([equations_4_to_7(tae, embedded[item]) for item in (1, 3)]))
+    assert_close(inputs[0], torch.stack([equations_4_to_7(tae, embedded[item]) for item in (1, 3)]))
     assert_close(inputs[1][0, 1:], embedded[2, :2])

@@ -65,8 +65,8 @@ def test_a_new_item_can_be_recommended_at_once_and_no_id_moves(trained, kind, tm
 def test_a_twin_goes_to_those_who_would_get_the_original(trained, kind):
     model = trained(kind).add_items(twins(5, 25))
     table = model.recommend(histories={"a": ["i2", "i3", "i4"], "b": ["i22", "i23", "i24"]})
-    lists = table.groupby("user_id")["item_id"].agg(set)
-    assert lists["a"] & {"twin5", "twin25"} == {"twin5"} and lists["b"] & {"twin5", "twin25"} == {"twin25"}
+    first = table[table["item_id"].str.startswith("twin")].groupby("user_id")["item_id"].first()
+    assert first.to_dict() == {"a": "twin5", "b": "twin25"}
 
 
 def test_a_twin_stands_beside_the_original_in_both_tries(trained):

@@ -90,5 +90,5 @@ def test_the_chosen_weights_recover_the_mix_that_drew_the_targets():
 
 def test_weights_stay_if_no_target_is_proposed():
     histories = networks.histories()
-    repeats = Queries(histories, histories.newest(1), np.zeros(5, dtype=bool))
-    assert choose_weights(ensemble(), repeats, 10, exclude_seen=True) == WEIGHTS
+    unknown = Queries(histories, Sequences.of([[ITEMS]] * 5), np.zeros(5, dtype=bool))
+    assert choose_weights(ensemble(), unknown, 10, exclude_seen=True) == WEIGHTS

@@ -1,6 +1,7 @@
 """Training a model's parts in the order in which they need each other."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -173,7 +174,8 @@ class PartTrainer:
         return sasrec.table.cpu().numpy()
 
     def _seeds(self, name: str) -> tuple[int, int]:
-        return self.seed, int(hashes([name])[0])
+        # A generator draws the same numbers whether its IDs were made here or given.
+        return self.seed, int(hashes([re.sub("ids|vectors", "text", name)])[0])
 
     def train_part(self, name: str, scorer: Scorer, objective: nn.Module | None = None) -> Scorer:
         """Train a scorer in place, from the weights that it has, on its own loss or on that of `objective`."""
