@@ -85,3 +85,12 @@ def test_repeat_counts_meetings_and_habit_prefers_the_recent():
     habit = scores(built("habit"), history, times=times)
     assert habit[3] > habit[2] > habit[5]
     assert habit[3].item() == pytest.approx(habit[4].item(), abs=1e-3)
+
+
+@pytest.mark.parametrize("content", [np.array([[1.0, 0], [2, 0], [0, 1], [0, 3]]), np.array([[1], [1], [2], [2]])])
+def test_likeness_follows_content_and_recency_and_no_item_is_its_own_neighbour(content):
+    scorer = BASELINES["likeness"](DenseSettings(), replace(networks.facts(4), content=content))
+    alike = np.exp(5.0)
+    assert scores(scorer, [0, 2]).tolist() == pytest.approx(np.log1p([1, alike / 2 + 1, 1 / 2, 1 / 2 + alike]))
+    state = scorer.encode(Sequences.of([[0, 2], [1]]))
+    assert_close(scorer.score_all(state), networks.all_scores(scorer, Sequences.of([[0, 2], [1]])))

@@ -18,8 +18,7 @@ NETWORKS = [name for name in NAMES if METHODS[name].get("tokenizer.method") == "
 ITEMS = 30
 QUICK = {
     "training.epochs": None,
-    "training.optimizer": "adamw",
-    "training.learning_rate": 0.05,
+    "training.learning_rate": 0.03,
     "dense.learning_rate": 0.03,
     "dense.dropout": 0.0,
     "training.batch_targets": 64,
@@ -36,7 +35,7 @@ QUICK = {
 
 def quick(name):
     part = "generator-text" if METHODS[name]["ensemble.tries"] else name
-    steps = {"generator-text": 24, "bert4rec": 120}.get(part, 40)
+    steps = {"generator-text": 40, "bert4rec": 200}.get(part, 40)
     return QUICK | {"training.steps": {"tokenizer-sasrec": 2, part: steps}}
 
 
@@ -69,7 +68,7 @@ def pattern_for(name):
 )
 def model(request):
     name, attention = request.param
-    settings = QUICK | {"model.history_attention": attention}
+    settings = quick(name) | {"model.history_attention": attention}
     return shops.fit(pattern_for(name), model=name, settings=settings, items=ITEMS, embeddings=None)
 
 
@@ -101,7 +100,7 @@ def test_it_reloads_equal(model, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_stays_at_chance_on_random_data(name):
     log = shops.noise(users=200, items=ITEMS, length=5)
-    brief = {"training.steps": dict.fromkeys(QUICK["training.steps"], 8), "search.beam": 5}
+    brief = {"training.steps": dict.fromkeys(quick(name)["training.steps"], 8), "search.beam": 5}
     model = shops.fit(log, model=name, settings=QUICK | brief, items=ITEMS, embeddings=None)
     chance = 5 / (ITEMS - 4)
     spread = (chance * (1 - chance) / 200) ** 0.5
