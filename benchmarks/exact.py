@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from trierec.memory import keep_freed_memory
 from trierec.models.scorer import Filter
 from trierec.retrieval.fusion import FUSED, chunks, seen_pairs
 from trierec.storage import codec
@@ -47,8 +48,9 @@ def main():
     parser.add_argument("--out", type=Path, default=RESULTS)
     args = parser.parse_args()
 
+    keep_freed_memory()
     model = codec.load(args.folder, torch.device("cpu"))
-    histories, exact = model.customers.split.test.sample(args.users).histories, replace(model.ensemble, exact=True)
+    histories, exact = model.customers.split.test.sample(args.users).histories, model.ensemble.made_exact()
 
     def beam(width):
         return replace(model.ensemble, settings=model.settings.search.model_copy(update={"beam": width}))

@@ -30,6 +30,7 @@ import torch
 
 from trierec import Recommender
 from trierec.evaluation.metrics import means
+from trierec.memory import keep_freed_memory
 
 RESULTS = Path(__file__).parent / "results" / "scale.json"
 SHELF, SHELVES_PER_AISLE, WIDTH, EVENTS_PER_USER = 50, 100, 64, 20
@@ -145,7 +146,7 @@ def plot(runs, path):
 
 
 def apart(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), keep_freed_memory) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -6,8 +6,10 @@ The folder holds `interactions.parquet` and `letter_semantic_ids.parquet`, of wh
 collision code. Run it on an idle machine. Every figure is a median over rounds in which the contenders take turns.
 
 T5 is trained as Cornac and LETTER train it, on one padded example per target. It gets our optimizer, our batch size,
-a vocabulary of the codes alone and no end token. In decoding it gets users sorted by length, as we do, and the faster
-of two batch sizes. A step includes making the batch, clipping and the update. Decoding is in float32, untrained.
+a vocabulary of the codes alone and no end token. A step includes making the batch, clipping and the update.
+
+Decoding is untrained. T5 decodes in float32, with the faster of two batch sizes, in two ways: as usual, with users in
+their own order and each batch padded to its longest history; and with users sorted by length, as ours are.
 """
 
 import argparse
@@ -31,6 +33,7 @@ from trierec.config.presets import resolve
 from trierec.data.dataset import hashes
 from trierec.data.sequences import Sequences
 from trierec.evaluation.ranking import top_items
+from trierec.memory import keep_freed_memory
 from trierec.models.batch import Batch
 from trierec.models.generator import Generator
 from trierec.models.scorer import Facts
@@ -85,8 +88,8 @@ class ReferenceT5(nn.Module):
         return self.t5(**self.inputs(batch), labels=self.tokens[batch.targets[:, -1]], use_cache=False).loss
 
     @torch.inference_mode()
-    def top_items(self, histories, beam, batch_size):
-        order, items = np.argsort(histories.lengths), []
+    def top_items(self, histories, beam, batch_size, by_length):
+        order, items = np.argsort(histories.lengths) if by_length else np.arange(len(histories)), []
         for start in range(0, len(order), batch_size):
             batch = Batch.of(histories.take(order[start : start + batch_size]), self.history).to(self.tokens.device)
             paths = self.t5.generate(
@@ -105,6 +108,7 @@ class Bench:
 
     def __init__(self, args):
         self.device, self.users = pick_device(args.device), args.users
+        self.precisions = ["float32", "bfloat16"] if uses_bfloat16("auto", self.device) else ["float32"]
         self.settings = resolve("paper", overrides={"training.batch_targets": args.batch_targets})
         ids = args.folder / "letter_semantic_ids.parquet"
         dataset, content = read_inputs(args.folder / "interactions.parquet", None, None, ids, self.settings, 0)
@@ -134,14 +138,15 @@ class Bench:
 
         return turn
 
-    def decoding(self, generator):
-        ensemble = Ensemble({"generator": generator.eval()}, {"generator": 1.0}, self.settings.search)
+    def decoding(self, generator, precision):
+        search = self.settings.search.model_copy(update={"precision": precision})
+        ensemble = Ensemble({"generator": generator.eval()}, {"generator": 1.0}, search)
         histories = self.split.test.sample(self.users).histories
         return lambda: len(top_items(ensemble, histories, [False])[False][FUSED])
 
-    def t5_decoding(self, batch_size):
+    def t5_decoding(self, batch_size, by_length):
         t5, histories = self.t5().eval(), self.split.test.sample(max(self.users // 8, 1)).histories
-        return lambda: len(t5.top_items(histories, self.settings.search.beam, batch_size))
+        return lambda: len(t5.top_items(histories, self.settings.search.beam, batch_size, by_length))
 
 
 def race(turns, rounds):
@@ -165,8 +170,7 @@ def ratio(rates, ours, theirs):
 
 
 def training(bench, rounds):
-    precisions = ["float32", "bfloat16"] if uses_bfloat16("auto", bench.device) else ["float32"]
-    fastest, turns = precisions[-1], {}
+    precisions, fastest, turns = bench.precisions, bench.precisions[-1], {}
     for precision in precisions:
         turns[f"t5 {precision}"] = bench.training(bench.t5(), precision)
     for form in FORMS:
@@ -188,12 +192,18 @@ def training(bench, rounds):
 
 
 def decoding(bench, rounds):
-    rivals = {f"t5 in batches of {size}": bench.t5_decoding(size) for size in T5_BATCHES}
-    rates = race(rivals | {form: bench.decoding(bench.generator(form)) for form in FORMS}, rounds)
-    faster = max(rivals, key=medians(rates).get)
+    rivals = {
+        way: {f"t5 {way}, in batches of {size}": bench.t5_decoding(size, way == "sorted") for size in T5_BATCHES}
+        for way in ("as usual", "sorted")
+    }
+    ours = {
+        f"{form} {each}": bench.decoding(bench.generator(form), each) for form in FORMS for each in bench.precisions
+    }
+    rates = race(rivals["as usual"] | rivals["sorted"] | ours, rounds)
+    faster = {way: max(turns, key=medians(rates).get) for way, turns in rivals.items()}
     return {
         "users_a_second": medians(rates),
-        "times_t5": {form: ratio(rates, form, faster) for form in FORMS},
+        **{f"times_t5 {way}": {name: ratio(rates, name, rival) for name in ours} for way, rival in faster.items()},
         "rounds": {name: np.round(each, 1).tolist() for name, each in rates.items()},
     }
 
@@ -227,6 +237,7 @@ def main():
     parser.add_argument("--out", type=Path, default=RESULTS, help="a JSON file, whose other parts are kept")
     args = parser.parse_args()
 
+    keep_freed_memory()
     torch.manual_seed(0)
     bench = Bench(args)
     setup = {

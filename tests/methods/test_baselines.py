@@ -94,3 +94,17 @@ def test_likeness_follows_content_and_recency_and_no_item_is_its_own_neighbour(c
     assert scores(scorer, [0, 2]).tolist() == pytest.approx(np.log1p([1, alike / 2 + 1, 1 / 2, 1 / 2 + alike]))
     state = scorer.encode(Sequences.of([[0, 2], [1]]))
     assert_close(scorer.score_all(state), networks.all_scores(scorer, Sequences.of([[0, 2], [1]])))
+
+
+def test_habit_favours_the_newer_visit_and_what_users_come_back_to():
+    habit = built("habit")
+    assert scores(habit, [1, 2])[2] > scores(habit, [1, 2])[1] > scores(habit, [1, 2])[3]
+    habit.count(Sequences.of([[1, 1, 1, 1], [2], [2], [2], [2]]))
+    basket = scores(habit, [1, 2], times=[0.0, 0.0])
+    assert basket[1] > basket[2] + 0.3
+
+
+def test_trend_favours_recent_events_over_many():
+    trend = built("trend")
+    trend.count(Sequences.of([[1] * 12 + [2] * 4]))
+    assert scores(trend, [5]).topk(2).indices.tolist() == [2, 1]

@@ -9,6 +9,7 @@ import typer
 from trierec import __version__
 from trierec.cli import compare, demo, evaluate, items, recommend, report, reproduce, restore, serve, train
 from trierec.errors import TrieRecError
+from trierec.memory import keep_freed_memory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
@@ -45,6 +46,7 @@ class _Stderr(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake exits with 2 and a message in place of a traceback."""
+    keep_freed_memory()
     logger, handler = logging.getLogger("trierec"), _Stderr()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

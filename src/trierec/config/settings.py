@@ -156,6 +156,9 @@ class TrainingSettings(Section):
     learning_rate: PositiveFloat = 8e-3
     """The peak learning rate."""
 
+    embedding_rate: PositiveFloat = 1.0
+    """The learning rate of the codes' embeddings is this many times the others'."""
+
     weight_decay: NonNegativeFloat = 0.2
     """Weight decay on matrices."""
 
@@ -188,7 +191,7 @@ class EnsembleSettings(Section):
     """Item-ID or counting models, by name. A fused model leaves likeness out if nothing describes the items."""
 
     habits: bool | None = None
-    """Add the baselines repeat and habit, which score a user's past items. Unset, they are added if users repeat."""
+    """Add the baselines repeat, habit and trend, which predict reorders. Unset, they are added if users repeat."""
 
     validation_users: PositiveInt = 6000
     """Users sampled to choose the mix."""
@@ -205,6 +208,9 @@ class SearchSettings(Section):
 
     scan_limit: PositiveInt = 100_000
     """In a larger catalogue only generators propose, and the other parts score what they propose."""
+
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """A generator's. bfloat16 is faster for large ones, but scores then vary in the second decimal with the batch."""
 
     test_users: PositiveInt = 50_000
     """With more test users than this, a sample of them is evaluated."""

@@ -24,6 +24,24 @@ class Dropout(nn.Module):
         return x * kept.to(x.dtype).mul_(256 / (256 - self.threshold))
 
 
+class Linear(nn.Linear):
+    """A linear map, perhaps with a ReLU after it, that hands large float32 searches to oneDNN.
+
+    PyTorch's default, MKL, takes more than twice as long on AMD processors. oneDNN first compiles a kernel for each
+    shape, which small inputs would not repay.
+    """
+
+    FEWEST_PRODUCTS = 2**23
+
+    def forward(self, input: Tensor, relu: bool = False) -> Tensor:
+        plain = input.device.type == "cpu" and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        large = input.numel() * self.out_features >= self.FEWEST_PRODUCTS
+        if torch.is_inference_mode_enabled() and plain and large and torch.backends.mkldnn.is_available():
+            return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "relu" if relu else "none", [], "")
+        output = super().forward(input)
+        return output.relu() if relu else output
+
+
 def working(x: Tensor) -> Tensor:
     """Return `x` in the precision of matrix products. On a CPU, an operation on mixed precisions is slow."""
     kind = x.device.type

@@ -7,13 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from trierec.config.settings import ModelSettings
-from trierec.models.layers import Dropout, attend, recency_slopes, working
+from trierec.models.layers import Dropout, Linear, attend, recency_slopes, working
 
 KeysValues = tuple[Tensor, Tensor]
 
+GROUP = 20
+"""The most targets whose self-attention is one matrix product."""
 
-def _linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias=False)
+
+def _linear(inputs: int, outputs: int) -> Linear:
+    layer = Linear(inputs, outputs, bias=False)
     nn.init.normal_(layer.weight, std=inputs**-0.5)
     return layer
 
@@ -76,7 +79,7 @@ class FeedForward(nn.Module):
         self.inner_dropout, self.dropout = Dropout(settings.inner_dropout), Dropout(settings.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.dropout(self.down(self.inner_dropout(self.up(self.norm(x)).relu())))
+        return x + self.dropout(self.down(self.inner_dropout(self.up(self.norm(x), relu=True))))
 
 
 class EncoderLayer(nn.Module):
@@ -125,16 +128,33 @@ class DecoderLayer(nn.Module):
         keys, values = attention.keys_values(normed)
         if past is not None:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
-        # An ID has so few tokens that products by element beat a batch of tiny matrix products.
-        products = attention.queries(normed).flatten(3)[:, :, :, None] * keys.flatten(3)[:, :, None]
-        weights = attention.inner_dropout((products @ self.head_of + bias).softmax(3))
-        read = (weights @ self.head_of.T * values.flatten(3)[:, :, None]).sum(3, dtype=values.dtype)
-        x = x + attention.dropout(attention.output(read))
+        within = self._within_ids if past is not None else self._within_rows
+        x = x + attention.dropout(attention.output(within(attention.queries(normed), keys, values, bias)).view_as(x))
 
         attention = self.cross_attention
         queries = attention.queries(attention.norm(x)).flatten(1, 2).transpose(1, 2)
         read = attend(queries, *memory, cross_bias, attention.inner_dropout)
         return self.feed_forward(x + attention.dropout(attention.output(read)).view_as(x)), (keys, values)
+
+    def _within_ids(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+        """Attend in a search. An ID has so few tokens that products by element beat tiny matrix products."""
+        products = queries.flatten(3)[:, :, :, None] * keys.flatten(3)[:, :, None]
+        weights = self.attention.inner_dropout((products @ self.head_of + bias).softmax(3)) @ self.head_of.T
+        first, *rest = zip(weights.unbind(3), values.flatten(3)[:, :, None].unbind(3), strict=True)
+        read = first[0] * first[1]
+        for weight, value in rest:
+            read = read.addcmul(weight, value)
+        return read
+
+    def _within_rows(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+        """Attend in training: one matrix product for a group of targets, with a mask between them."""
+        group = math.gcd(queries.shape[1], GROUP)
+        apart = torch.eye(group, device=bias.device).log()[:, None, :, None]
+        bias = (bias.permute(2, 0, 1)[:, None, :, None] + apart).flatten(3).flatten(1, 2)
+        queries, keys, values = (
+            each.reshape(-1, bias.shape[1], *each.shape[3:]).transpose(1, 2) for each in (queries, keys, values)
+        )
+        return attend(queries, keys, values, bias, self.attention.inner_dropout)
 
 
 def bucket(offsets: Tensor, bidirectional: bool, buckets: int = 32, farthest: int = 128) -> Tensor:

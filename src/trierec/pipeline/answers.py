@@ -118,7 +118,7 @@ class Answerer:
 
     def answer(self, queries: Sequence[Query], exact: bool = False) -> list[Answer]:
         """Answer each query as it would be answered alone; with `exact`, by the true top k."""
-        ensemble = replace(self.ensemble, exact=exact)
+        ensemble = self.ensemble.made_exact() if exact else self.ensemble
         answers: dict[int, Answer] = {}
         # The width of the search follows k, so only queries that search equally widely can share a batch.
         search, by_width = self.model.settings.search, defaultdict(list)

@@ -9,7 +9,6 @@ import torch
 from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
-from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
 from trierec.models.baselines import READ_CONTENT
 from trierec.pipeline.budget import Clock, follow_data
@@ -81,7 +80,7 @@ def fit(
         settings=settings,
         items=dataset.items,
         active=np.ones(len(dataset.items), dtype=bool),
-        trending=trending(split.sequences, len(dataset.items)),
+        trending=split.sequences.trending(len(dataset.items)),
         text_columns=content.columns,
         features=features,
         parts=parts,
@@ -100,13 +99,6 @@ def run_key(dataset: Dataset, content: Content, settings: Settings, seed: int, a
     for array in (Content(content.columns).keys(dataset.items), content.vectors, content.codes):
         digest.update(b"" if array is None else np.ascontiguousarray(array).data)
     return digest.hexdigest()[:16]
-
-
-def trending(sequences: Sequences, items: int) -> np.ndarray:
-    """Return each item's share of recent events. An event's weight halves with each tenth of the log after it."""
-    _, moment, counts = np.unique(sequences.times, return_inverse=True, return_counts=True)
-    weights = 0.5 ** (10 * (1 - np.cumsum(counts) / len(moment)))[moment]
-    return (np.bincount(sequences.items, weights, minlength=items) / weights.sum()).astype(np.float32)
 
 
 def _evenly_mixed(parts: dict[str, Part], settings: Settings) -> Ensemble:

@@ -102,7 +102,7 @@ class PartTrainer:
         wanted, parts = self.settings.ensemble, {}
         if not (wanted.tries or wanted.dense or wanted.baselines):
             raise TrieRecError("The model has no parts. Set ensemble.tries, ensemble.dense or ensemble.baselines.")
-        baselines = wanted.baselines + (["repeat", "habit"] if wanted.habits else [])
+        baselines = wanted.baselines + (["repeat", "habit", "trend"] if wanted.habits else [])
         if self.features is None and (wanted.tries or wanted.dense):
             baselines = [name for name in baselines if name not in READ_CONTENT]
         builders = {name: look_up(BASELINES, name, "baseline") for name in baselines}
@@ -185,7 +185,7 @@ class PartTrainer:
         settings, dense, generates = self.settings.training, self.settings.dense, isinstance(scorer, Generator)
         if not generates:
             own = dense.model_dump(include={"learning_rate", "weight_decay", "batch_targets"})
-            settings = settings.model_copy(update=own)
+            settings = settings.model_copy(update=own | {"embedding_rate": 1.0})
         seed = int(np.random.SeedSequence(self._seeds(name)).generate_state(1)[0])
         baskets = bool(self.settings.data.baskets)
         batcher = Batcher(self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed)

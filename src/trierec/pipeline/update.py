@@ -23,7 +23,6 @@ from trierec.pipeline.budget import Clock
 from trierec.pipeline.catalogue import with_catalogue, with_newcomers
 from trierec.pipeline.content import Content
 from trierec.pipeline.descriptions import Describer, read_given
-from trierec.pipeline.fit import trending
 from trierec.pipeline.model import Customers, Model
 from trierec.pipeline.parts import PartTrainer
 from trierec.pipeline.results import measure
@@ -102,7 +101,7 @@ def update(
     given = read_given(arrivals.items, arrivals.table, embeddings, semantic_ids)
     beside = _companions(split.training, len(model.items), len(arrivals.items))
     old = with_catalogue(Describer(model, arrivals.items, *given, beside, progress))
-    popular = trending(customers.events, len(old.items))
+    popular = customers.events.trending(len(old.items))
     old = with_newcomers(replace(old, active=arrivals.active, trending=popular, customers=customers))
     counts = (
         len(arrivals.events.items),

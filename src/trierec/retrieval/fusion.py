@@ -1,7 +1,7 @@
 """A model as a list of scorers: each proposes items, all score them, and a weighted sum ranks them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from trierec.retrieval.beam import beam_search, exact_search
 FUSED = "fusion"
 """What the ranking by all parts together is called, beside the parts' own."""
 
+CPU_SLOTS = 800
+"""The history items in a batch on a CPU, padding included."""
+
 Ranking = tuple[Tensor, Tensor]
 """Items, best first, and their scores, `[batch, up to k]`. A score of minus infinity marks a place left empty."""
 
@@ -31,12 +34,14 @@ class Ensemble:
     settings: SearchSettings
     exact: bool = False
 
-    def __post_init__(self) -> None:
-        if self.exact and len(self.scorers) > 1:
+    def made_exact(self) -> "Ensemble":
+        """Return the same with an exact search, which is in float32."""
+        if len(self.scorers) > 1:
             raise TrieRecError(
                 "Exact search needs a model of one part: a prefix bounds only its own generator's score, and this "
                 f"model adds up {len(self.scorers)}. Train with --preset generative, or leave out --exact."
             )
+        return replace(self, exact=True, settings=self.settings.model_copy(update={"precision": "float32"}))
 
     @property
     def device(self) -> torch.device:
@@ -46,7 +51,7 @@ class Ensemble:
     @torch.inference_mode()
     def rank(self, histories: Sequences, k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
         """Return, under each filter, the top `k` of each part that proposes and, as `FUSED`, of the whole model."""
-        states = {name: scorer.encode(histories) for name, scorer in self.scorers.items()}
+        states = self._encode(histories)
         proposals = self._propose(states, k, filters)
         if len(self.scorers) == 1:
             wholes = [next(iter(each.values())) for each in proposals]
@@ -67,9 +72,20 @@ class Ensemble:
         self, histories: Sequences, k: int, filters: Sequence[Filter]
     ) -> tuple[Tensor, list[Tensor], Tensor]:
         """Return the proposed items, which were proposed under each filter, and all scores, `[batch, items, parts]`."""
-        states = {name: scorer.encode(histories) for name, scorer in self.scorers.items()}
+        states = self._encode(histories)
         items, proposed = _union(self._propose(states, k, filters))
         return items, proposed, self._scores(states, items)
+
+    def _precision(self, scorer: Scorer) -> torch.autocast:
+        lower = self.settings.precision == "bfloat16" and isinstance(scorer, Generator)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=lower)
+
+    def _encode(self, histories: Sequences) -> dict[str, Any]:
+        states = {}
+        for name, scorer in self.scorers.items():
+            with self._precision(scorer):
+                states[name] = scorer.encode(histories)
+        return states
 
     def _propose(self, states: dict[str, Any], k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
         proposals: list[dict[str, Ranking]] = [{} for _ in filters]
@@ -80,7 +96,8 @@ class Ensemble:
             if isinstance(scorer, Generator):
                 search, width = (exact_search, k) if self.exact else (beam_search, max(k, self.settings.beam))
                 for found, allowed in zip(proposals, filters, strict=True):
-                    found[name] = search(scorer, states[name], width, allowed)
+                    with self._precision(scorer):
+                        found[name] = search(scorer, states[name], width, allowed)
             elif isinstance(scorer, FlatScorer) and scans and (scorer.proposes or len(self.scorers) == 1):
                 scores = scorer.score_all(states[name])
                 for found, allowed in zip(proposals, filters, strict=True):
@@ -89,7 +106,11 @@ class Ensemble:
         return proposals
 
     def _scores(self, states: dict[str, Any], items: Tensor) -> Tensor:
-        return torch.stack([scorer.score(states[name], items) for name, scorer in self.scorers.items()], -1)
+        scores = []
+        for name, scorer in self.scorers.items():
+            with self._precision(scorer):
+                scores.append(scorer.score(states[name], items))
+        return torch.stack(scores, -1)
 
 
 def _union(proposals: list[dict[str, Ranking]]) -> tuple[Tensor, list[Tensor]]:
@@ -121,5 +142,10 @@ def chunks(histories: Sequences, ensemble: Ensemble, k: int) -> Iterator[np.ndar
         # At worst, an exact search is as wide as the catalogue.
         size = max(min(size // 4, 400_000 // len(next(iter(ensemble.scorers.values())).counts)), 1)
     order = np.argsort(histories.lengths, kind="stable")
-    for start in range(0, len(order), size):
-        yield order[start : start + size]
+    slots = np.minimum(histories.lengths[order], max(scorer.history for scorer in ensemble.scorers.values()))
+    most_slots, start = CPU_SLOTS if ensemble.device.type == "cpu" else np.inf, 0
+    while start < len(order):
+        lengths = slots[start : start + size]
+        count = max(int((lengths * np.arange(1, len(lengths) + 1) <= most_slots).sum()), 1)
+        yield order[start : start + count]
+        start += count

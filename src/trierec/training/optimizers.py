@@ -44,15 +44,21 @@ def orthogonalise(x: Tensor) -> Tensor:
 
 
 def make_optimizers(
-    model: nn.Module, name: str, rate: float, decay: float, dtype: torch.dtype = torch.float32
+    model: nn.Module, name: str, rate: float, decay: float, dtype: torch.dtype = torch.float32, gain: float = 1.0
 ) -> list[torch.optim.Optimizer]:
-    """Return the optimizers that together cover a model. Only linear maps and embeddings decay."""
+    """Return the optimizers that together cover a model. Only linear maps and embeddings decay.
+
+    The embeddings' group is marked with the `gain` by which its rate is to be multiplied. It decays no faster for that.
+    """
     linear = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
     tables = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
+    # Tied weights are stepped once.
+    tables = list(dict.fromkeys(tables))
+    linear = [each for each in linear if not any(each is table for table in tables)]
     matrices = {id(each) for each in linear + tables}
     rest = [each for each in model.parameters() if id(each) not in matrices]
     use_muon = name == "muon" and bool(linear)
-    groups: list[dict[str, Any]] = [{"params": tables if use_muon else tables + linear}]
-    groups.append({"params": rest, "weight_decay": 0.0})
+    groups: list[dict[str, Any]] = [{"params": tables, "gain": gain, "weight_decay": decay / gain}]
+    groups += [{"params": [] if use_muon else linear}, {"params": rest, "weight_decay": 0.0}]
     adamw = torch.optim.AdamW(groups, lr=rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
     return [adamw, Muon(linear, rate, decay, dtype)] if use_muon else [adamw]  # type: ignore[arg-type]

@@ -29,7 +29,7 @@ class Stepper:
         self.bfloat16 = uses_bfloat16(settings.precision, self.device)
         dtype = torch.bfloat16 if self.bfloat16 else torch.float32
         self.optimizers = make_optimizers(
-            model, settings.optimizer, settings.learning_rate, settings.weight_decay, dtype
+            model, settings.optimizer, settings.learning_rate, settings.weight_decay, dtype, settings.embedding_rate
         )
         if processes.count() > 1:
             self._loss = DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
@@ -45,7 +45,7 @@ class Stepper:
             return math.nan
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group.get("gain", 1.0)
             optimizer.step()
         return processes.mean(loss)
 

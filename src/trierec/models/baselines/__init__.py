@@ -5,7 +5,7 @@ from collections.abc import Callable
 from trierec.config.settings import DenseSettings
 from trierec.models.baselines.bert4rec import BERT4Rec
 from trierec.models.baselines.caser import Caser
-from trierec.models.baselines.counting import Cooccurrence, Habit, Popularity, Repeat
+from trierec.models.baselines.counting import Cooccurrence, Habit, Popularity, Repeat, Trend
 from trierec.models.baselines.gru4rec import GRU4Rec
 from trierec.models.baselines.hstu import HSTU
 from trierec.models.baselines.likeness import Likeness
@@ -18,6 +18,7 @@ BASELINES: dict[str, Callable[[DenseSettings, Facts], FlatScorer]] = {
     "cooccurrence": Cooccurrence,
     "repeat": Repeat,
     "habit": Habit,
+    "trend": Trend,
     "likeness": Likeness,
     "sasrec": SASRec,
     "sasrec-one-negative": OneNegativeSASRec,

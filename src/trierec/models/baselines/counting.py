@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
+from torch import Tensor, nn
 
 from trierec.config.settings import DenseSettings
 from trierec.data.sequences import Sequences
@@ -23,6 +23,25 @@ class Popularity(FlatScorer):
 
     def score_all(self, state: int) -> Tensor:
         return self.counts.log1p().expand(state, -1)
+
+
+class Trend(Popularity):
+    """Scores an item by the log of its share of the recent training events."""
+
+    shares: Tensor
+
+    def __init__(self, settings: DenseSettings, facts: Facts) -> None:
+        super().__init__(settings, facts)
+        self.register_buffer("shares", torch.zeros(len(facts.counts)))
+
+    def count(self, training: Sequences) -> None:
+        self.shares = torch.from_numpy(training.trending(len(self.counts))).to(self.device)
+
+    def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        self.shares = nn.functional.pad(self.shares, (0, len(self.counts) - len(self.shares)))
+
+    def score_all(self, state: int) -> Tensor:
+        return (self.shares + 1e-5).log().expand(state, -1)
 
 
 class SparseScorer(FlatScorer):
@@ -58,16 +77,34 @@ class Repeat(SparseScorer):
 
 
 class Habit(SparseScorer):
-    """Scores an item by how often and how lately the user has met it."""
+    """Scores an item by how often and how lately the user has met it, and by how often users come back to it."""
 
+    returns: Tensor
     floor = 0.1
     forgetting = 0.8
     """A meeting's weight is this power of one over the visits since. Events at one timestamp are one visit."""
 
+    def __init__(self, settings: DenseSettings, facts: Facts) -> None:
+        super().__init__(settings, facts)
+        self.register_buffer("returns", torch.ones(len(facts.counts)))
+
+    def count(self, training: Sequences) -> None:
+        """Count each item's events per user who has met it, drawn towards 1 where there are few."""
+        events, users = (
+            np.bincount(each, minlength=len(self.counts)) + 4
+            for each in (training.items, training.items[training.first_meetings()])
+        )
+        self.returns = torch.tensor(events / users, dtype=torch.float32, device=self.device)
+
+    def grow(self, content: np.ndarray | None, like: np.ndarray | None, codes: np.ndarray | None) -> None:
+        self.returns = nn.functional.pad(self.returns, (0, len(self.counts) - len(self.returns)), value=1.0)
+
     def encode(self, histories: Sequences) -> sparse.csr_array:
         visits = np.cumsum(~histories.tied)
         since = visits[np.arange(len(visits)) + histories.ages] - visits
-        return self._by_history(histories, (1.0 + since) ** -self.forgetting)
+        return self._by_history(
+            histories, (1.0 + since) ** -self.forgetting * self.returns.cpu().numpy()[histories.items]
+        )
 
 
 class Cooccurrence(SparseScorer):

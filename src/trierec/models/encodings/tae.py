@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from trierec.config.settings import ModelSettings
 from trierec.models.encodings.base import Encoding
+from trierec.models.layers import Linear
 
 
 class TrieAbsoluteEncoding(nn.Module):
@@ -17,9 +18,9 @@ class TrieAbsoluteEncoding(nn.Module):
     def __init__(self, levels: int, width: int) -> None:
         super().__init__()
         path = levels * width
-        self.mlp = nn.Sequential(nn.Linear(path, path), nn.GELU(), nn.Linear(path, path), nn.LayerNorm(path))
+        self.mlp = nn.Sequential(Linear(path, path), nn.GELU(), Linear(path, path), nn.LayerNorm(path))
         # The projections of all levels, stacked.
-        self.project = nn.Linear(path, path)
+        self.project = Linear(path, path)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Return the embeddings of whole items, `[..., levels, width]`, with the encoding added."""
