@@ -16,7 +16,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ensemble.dense": 0,
         "ensemble.habits": False,
         "model.item_vectors": True,
-        "model.distillation": 0.5,
+        "model.distillation": 0.75,
+        "training.embedding_rate": 8.0,
         "search.beam": 20,
     },
     "paper": {
