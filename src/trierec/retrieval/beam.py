@@ -1,7 +1,5 @@
 """Beam search and exact search along the trie, with filters applied inside them."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -53,7 +51,7 @@ def beam_search(generator: Generator, memory: Memory, beams: int, allowed: Filte
 
     If fewer pass the filter, the rest score minus infinity. A filter never changes the score of an item that passes.
     """
-    return _descend(generator, memory, Pruner(generator.trie, allowed), lambda totals: beams)
+    return _descend(generator, memory, Pruner(generator.trie, allowed), beams)
 
 
 def exact_search(generator: Generator, memory: Memory, k: int, allowed: Filter) -> tuple[Tensor, Tensor]:
@@ -63,16 +61,16 @@ def exact_search(generator: Generator, memory: Memory, k: int, allowed: Filter) 
     of it. So a second descent that keeps every prefix above that floor misses nothing.
     """
     pruner = Pruner(generator.trie, allowed)
-    found = _descend(generator, memory, pruner, lambda totals: k)[1]
+    found = _descend(generator, memory, pruner, k)[1]
     floor = (found[:, -1:] - ROUNDING).clamp(min=torch.finfo(found.dtype).min)
-    items, scores = _descend(generator, memory, pruner, lambda totals: max(int((totals >= floor).sum(1).max()), 1))
+    items, scores = _descend(generator, memory, pruner, 1, floor)
     return items[:, :k], scores[:, :k]
 
 
 def _descend(
-    generator: Generator, memory: Memory, pruner: Pruner, width: Callable[[Tensor], int]
+    generator: Generator, memory: Memory, pruner: Pruner, beams: int, floor: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Go down level by level. `width` says how many prefixes to keep, given all their scores, `[batch, prefixes]`."""
+    """Go down level by level. It keeps `beams` prefixes or, with a `floor`, `[batch, 1]`, all that reach it."""
     trie = generator.trie
     rows = torch.arange(len(memory.codes), device=generator.device)[:, None]
     nodes = torch.zeros_like(rows)
@@ -80,10 +78,14 @@ def _descend(
     past: Past | None = None
     for level in range(trie.levels):
         hidden, past = generator.decode(memory, prefixes, past)
-        children, log_probs = generator.expand(hidden[:, :, 0], nodes, level)
+        if floor is None:
+            children, log_probs = generator.expand(hidden[:, :, 0], nodes, level)
+        else:
+            children, log_probs = _expand_some(generator, hidden[:, :, 0], nodes, level, scores >= floor)
         totals = scores[:, :, None] + log_probs
         pruner.prune(totals, nodes, children, level)
-        scores, chosen = totals.flatten(1).topk(min(width(totals.flatten(1)), totals[0].numel()))
+        width = beams if floor is None else max(beams, int((totals.flatten(1) >= floor).sum(1).max()))
+        scores, chosen = totals.flatten(1).topk(min(width, totals[0].numel()))
         parents = chosen // children.shape[2]
         nodes = children[rows, parents, chosen % children.shape[2]]
         if level + 1 < trie.levels:
@@ -91,6 +93,18 @@ def _descend(
             flat = (rows * totals.shape[1] + parents).flatten()
             past = [(_follow(keys, flat), _follow(values, flat)) for keys, values in past]
     return trie.item_at(nodes), scores
+
+
+def _expand_some(
+    generator: Generator, hidden: Tensor, nodes: Tensor, level: int, live: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Expand only the `live` nodes. A batch is as wide as its widest query, so most of its nodes are padding."""
+    children = generator.trie.branches(nodes)[0]
+    log_probs = torch.full_like(children, -torch.inf, dtype=torch.float32)
+    if live.any():
+        found = generator.expand(hidden[live], nodes[live], level)[1]
+        log_probs[:, :, : found.shape[1]][live] = found
+    return children, log_probs
 
 
 def _follow(cache: Tensor, parents: Tensor) -> Tensor:
