@@ -99,7 +99,8 @@ class IdIndex:
 
     def __init__(self, ids: pd.Series) -> None:
         self._size = len(ids)
-        self._positions = dict(zip(map(spell, reversed(ids.tolist())), range(len(ids) - 1, -1, -1), strict=True))
+        spelled = map(str if ids.dtype.kind == "i" else spell, reversed(ids.tolist()))
+        self._positions = dict(zip(spelled, range(len(ids) - 1, -1, -1), strict=True))
 
     def __len__(self) -> int:
         return self._size

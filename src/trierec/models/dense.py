@@ -92,7 +92,11 @@ class VectorScorer(FlatScorer):
         super().train(mode)
         with torch.no_grad():
             items = torch.arange(0 if mode else len(self.counts), device=self.device)
-            self.table = torch.cat([self.item_vectors(chunk) for chunk in items.split(65_536)])
+            table = self.embedding.weight.new_empty(len(items), self.item_vectors(items[:0]).shape[1])
+            # Chunks that fit the processor's cache.
+            for chunk, vectors in zip(items.split(2048), table.split(2048), strict=True):
+                vectors.copy_(self.item_vectors(chunk))
+        self.table = table
         return self
 
     def encode(self, histories: Sequences) -> Tensor:

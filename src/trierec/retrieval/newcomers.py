@@ -23,7 +23,7 @@ from trierec.semantic_ids.trie import common_prefix
 LENDERS = 3
 """The trained items whose scores a newcomer borrows."""
 
-SHARE, LEAST_SHARE, MOST_SHARE = 0.8, 0.002, 0.1
+SHARE, LEAST_SHARE, MOST_SHARE = 0.6, 0.002, 0.1
 """Newcomers' share of top-10 places is the first times their share of the catalogue, kept between the other two."""
 
 CLUES = 3
