@@ -31,7 +31,7 @@ def bare(preset="generative", model=None, log=None, items=None, settings=None, *
 
 KINDS = {
     "default": lambda: shops.fit(preset="default"),
-    "generative": shops.fit,
+    "generative": lambda: shops.fit(settings={"training.epochs": 6}),
     "letter": lambda: shops.fit(model="letter+trierec", settings={"training.epochs": 1}),
     "given IDs": lambda: bare(semantic_ids=given_ids()),
     "no content": bare,
