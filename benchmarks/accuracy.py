@@ -7,6 +7,7 @@
 DATA has a folder for each data set. Models are saved in WORK, where `compare` finds them. Time and memory are those of
 the whole command; they include encoding the text only if it was not in the cache. The control is an ensemble of dense
 scorers alone, with as many of them as --control-scorers says.
+`without-generators` is the default less its generators.
 """
 
 import argparse
@@ -28,7 +29,7 @@ HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "accuracy.json"
 PROTOCOLS = {"seen_dropped": True, "seen_kept": False}
 METRICS = ["recall@10", "ndcg@10"]
-RIVALS = ("sasrec", "control", "repeat")
+RIVALS = ("sasrec", "control", "without-generators", "repeat")
 
 DATA_SETS = {
     "beauty": "{}/beauty/interactions.parquet --items {}/beauty/items.parquet",
@@ -42,6 +43,8 @@ DATA_SETS = {
 
 
 def choice(model, control_scorers):
+    if model == "without-generators":
+        return ["--set", "ensemble.tries=[]"]
     if model == "control":
         parts = ["ensemble.tries=[]", "ensemble.baselines=[]", f"ensemble.dense={control_scorers}"]
         return [word for each in parts for word in ("--set", each)]
@@ -118,10 +121,10 @@ def main():
     trainer.add_argument("data", type=lambda text: Path(text).resolve())
     trainer.add_argument("work", type=Path)
     trainer.add_argument("data_set", choices=DATA_SETS)
-    trainer.add_argument("models", nargs="+", help="default, generative, control, or any name that --model takes")
+    trainer.add_argument("models", nargs="+", help="a preset, control, without-generators, or a name for --model")
     trainer.add_argument("--seed", type=int, default=0)
     trainer.add_argument("--beam", type=int, help="also measure with this beam")
-    trainer.add_argument("--control-scorers", type=int, default=6)
+    trainer.add_argument("--control-scorers", type=int, default=7)
     comparer.add_argument("work", type=Path)
     for each, action in ((trainer, train), (comparer, compare), (printer, table)):
         each.set_defaults(action=action)
