@@ -6,8 +6,7 @@
 
 DATA has a folder for each data set. Models are saved in WORK, where `compare` finds them. Time and memory are those of
 the whole command; they include encoding the text only if it was not in the cache. The control is an ensemble of dense
-scorers alone, with as many of them as --control-scorers says.
-`without-generators` is the default less its generators.
+scorers alone, with as many of them as --control-scorers says. `without-generators` is the default less its generators.
 """
 
 import argparse
@@ -91,10 +90,11 @@ def train(args):
 
 
 def compare(args):
-    """Record the difference of each `default` and `generative` from each rival of seed 0, with its 95% interval."""
+    """Record the difference of each `default` and `generative` from each rival of its seed, with the 95% interval."""
     for ours in sorted([*args.work.glob("*.default.*"), *args.work.glob("*.generative.*")]):
+        data_set, _, seed = ours.name.split(".")
         for rival in RIVALS:
-            if (theirs := args.work / f"{ours.name.partition('.')[0]}.{rival}.0").exists():
+            if (theirs := args.work / f"{data_set}.{rival}.{seed}").exists():
                 models, result = [trierec.Recommender.load(each) for each in (theirs, ours)], {}
                 for protocol, exclude_seen in PROTOCOLS.items():
                     gaps = trierec.compare(models, exclude_seen=exclude_seen).differences.query("group == 'all'")
