@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py run WORK --items 1000000 --events 10000000 --minutes 10
     python benchmarks/scale.py requests WORK/1000000-10000000/model BEAUTY_MODEL
-    python benchmarks/scale.py plot
+    python benchmarks/scale.py plot --out RUNS.json
 
 The shop has aisles of shelves of 50 items. An item's vector is its aisle's plus its shelf's plus noise. A user's next
 item is on the same shelf, on that shelf's partner in the aisle, elsewhere in the aisle or anywhere; within each, the
