@@ -3,6 +3,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import shops
 import torch
 from hypothesis import settings
 
@@ -19,6 +20,18 @@ def real_data():
     if "TRIEREC_TEST_DATA" not in os.environ:
         pytest.skip("TRIEREC_TEST_DATA is not set")
     return Path(os.environ["TRIEREC_TEST_DATA"])
+
+
+@pytest.fixture(scope="module")
+def model():
+    """A hardly trained model. A module that needs another defines its own."""
+    return shops.fit(settings={"training.epochs": 0.1})
+
+
+@pytest.fixture
+def folder(model, tmp_path):
+    model.save(tmp_path / "model")
+    return tmp_path / "model"
 
 
 @pytest.fixture

@@ -1,22 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
-import pytest
 import shops
 
 from trierec import Recommender
 from trierec.cli.items import remove
-
-
-@pytest.fixture(scope="module")
-def model():
-    return shops.fit(settings={"training.epochs": 0.1})
-
-
-@pytest.fixture
-def folder(model, tmp_path):
-    model.save(tmp_path / "model")
-    return tmp_path / "model"
 
 
 def ids_in(folder):

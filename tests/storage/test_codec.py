@@ -15,17 +15,6 @@ from trierec.storage import folder as folders
 FILES = ["weights.safetensors", "items.parquet", "metrics.json", "users.parquet", "events.parquet", "ranked.parquet"]
 
 
-@pytest.fixture(scope="module")
-def model():
-    return shops.fit(settings={"training.epochs": 0.1})
-
-
-@pytest.fixture
-def folder(model, tmp_path):
-    model.save(tmp_path / "model")
-    return tmp_path / "model"
-
-
 def file_of(folder, name):
     return folder / folders.read_config(folder)["files"][name]["name"]
 
