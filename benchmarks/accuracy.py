@@ -45,7 +45,7 @@ def choice(model, control_scorers):
     if model == "without-generators":
         return ["--set", "ensemble.tries=[]"]
     if model == "control":
-        parts = ["ensemble.tries=[]", "ensemble.baselines=[]", f"ensemble.dense={control_scorers}"]
+        parts = ["ensemble.tries=[]", "ensemble.scorers=[]", f"ensemble.dense={control_scorers}"]
         return [word for each in parts for word in ("--set", each)]
     return ["--preset" if model in ("default", "generative") else "--model", model]
 

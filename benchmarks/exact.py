@@ -20,8 +20,8 @@ import numpy as np
 import torch
 
 from trierec.memory import keep_freed_memory
-from trierec.models.scorer import Filter
-from trierec.retrieval.fusion import FUSED, chunks, seen_pairs
+from trierec.ranking.fusion import FUSED
+from trierec.scorers.filters import blocking
 from trierec.storage import codec
 
 RESULTS = Path(__file__).parent / "results" / "exact.json"
@@ -32,10 +32,10 @@ def top(ensemble, histories, batch_size=None):
     """Return each history's items and scores, `[users, K]`, and the milliseconds per user."""
     users, started = len(histories), time.perf_counter()
     items, scores = np.zeros((users, K), dtype=np.int64), np.zeros((users, K))
-    batches = np.arange(users).reshape(-1, batch_size) if batch_size else chunks(histories, ensemble, K)
+    batches = np.arange(users).reshape(-1, batch_size) if batch_size else ensemble.chunks(histories, K)
     for rows in batches:
         batch = histories.take(rows)
-        allowed = Filter(blocked=seen_pairs(batch, ensemble.device))
+        allowed = blocking(batch, ensemble.device)
         items[rows], scores[rows] = ensemble.rank(batch, K, [allowed])[0][FUSED]
     return items, scores, 1000 * (time.perf_counter() - started) / users
 
@@ -50,10 +50,10 @@ def main():
 
     keep_freed_memory()
     model = codec.load(args.folder, torch.device("cpu"))
-    histories, exact = model.customers.split.test.sample(args.users).histories, model.ensemble.made_exact()
+    histories, exact = model.users.split.test.sample(args.users).histories, model.fusion.made_exact()
 
     def beam(width):
-        return replace(model.ensemble, settings=model.settings.search.model_copy(update={"beam": width}))
+        return replace(model.fusion, settings=model.settings.search.model_copy(update={"beam": width}))
 
     times, differing = [], 0
     for number in range(args.rounds):

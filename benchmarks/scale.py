@@ -78,7 +78,7 @@ def train(folder, settings):
     model.save(folder / "model")
     whole, peak = time.perf_counter() - clock[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     trained, metrics = model._trained, model.evaluate(exclude_seen=True).iloc[0]
-    queries = trained.customers.split.test.sample(trained.settings.search.test_users)
+    queries = trained.users.split.test.sample(trained.settings.search.test_users)
     return {
         "settings": settings,
         "steps": model.training_log.groupby("part")["step"].max().to_dict(),
@@ -113,7 +113,7 @@ def requests(folders):
     for user in range(200):
         for folder, model in models.items():
             trained = model._trained
-            history = trained.items["item_id"].take(trained.customers.events[user][-20:]).tolist()
+            history = trained.items["item_id"].take(trained.users.events[user][-20:]).tolist()
             started = time.perf_counter()
             model.recommend(histories={"visitor": history})
             times[folder].append(1000 * (time.perf_counter() - started))

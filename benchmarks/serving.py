@@ -37,7 +37,7 @@ def wire(body):
 
 
 def bodies_for(model, random):
-    users, events, ids = model.customers.ids.tolist(), model.customers.events, model.items["item_id"].to_numpy()
+    users, events, ids = model.users.ids.tolist(), model.users.events, model.items["item_id"].to_numpy()
     return [
         {"user_id": users[user]} if number % 2 else {"history": ids[events[user][-20:]].tolist()}
         for number, user in enumerate(random.integers(len(users), size=REQUESTS))
@@ -131,7 +131,7 @@ async def measure(port, folder, configs, bodies, filters, seconds):
 def on_model(source, scratch, seconds, options):
     folder, random = shutil.copytree(source, scratch / "model"), np.random.default_rng(0)
     model = codec.load(folder, torch.device("cpu"))
-    if model.customers is None:
+    if model.users is None:
         sys.exit(f"{source} was saved without histories, which the requests are made from.")
     # A folder keeps the files of its previous version, so one rename swaps between these two.
     first = (folder / "config.json").read_bytes()

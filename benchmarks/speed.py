@@ -32,16 +32,17 @@ from transformers import T5Config, T5ForConditionalGeneration
 from trierec.config.presets import resolve
 from trierec.data.dataset import hashes
 from trierec.data.sequences import Sequences
+from trierec.devices import pick_device, uses_bfloat16
 from trierec.evaluation.ranking import top_items
 from trierec.memory import keep_freed_memory
-from trierec.models.batch import Batch
-from trierec.models.generator import Generator
-from trierec.models.scorer import Facts
-from trierec.pipeline.inputs import read_inputs
-from trierec.retrieval.fusion import FUSED, Ensemble
+from trierec.ranking.fusion import FUSED
+from trierec.ranking.weighted_sum import WeightedSum
+from trierec.scorers.base import Catalogue
+from trierec.scorers.batch import Batch
+from trierec.scorers.generator.network import Generator
 from trierec.semantic_ids.collisions import separate
 from trierec.training.batching import Batcher
-from trierec.training.devices import pick_device, uses_bfloat16
+from trierec.training.inputs import read_inputs
 from trierec.training.steps import Stepper
 
 RESULTS = Path(__file__).parent / "results" / "speed.json"
@@ -116,7 +117,7 @@ class Bench:
 
     def generator(self, form, method="tiger+trierec", history=20):
         settings = resolve("paper", method, {"model.history_attention": form, "model.history": history})
-        facts = Facts(np.bincount(self.split.training.items, minlength=len(self.codes)))
+        facts = Catalogue(np.bincount(self.split.training.items, minlength=len(self.codes)))
         return Generator(settings.model, facts, self.codes).to(self.device)
 
     def t5(self):
@@ -140,7 +141,7 @@ class Bench:
 
     def decoding(self, generator, precision):
         search = self.settings.search.model_copy(update={"precision": precision})
-        ensemble = Ensemble({"generator": generator.eval()}, {"generator": 1.0}, search)
+        ensemble = WeightedSum.alone(generator.eval(), search)
         histories = self.split.test.sample(self.users).histories
         return lambda: len(top_items(ensemble, histories, [False])[False][FUSED])
 

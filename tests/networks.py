@@ -8,11 +8,11 @@ import torch
 
 from trierec.config.settings import DenseSettings, ModelSettings
 from trierec.data.sequences import Sequences
-from trierec.models.baselines.sasrec import SASRec
-from trierec.models.batch import Batch
-from trierec.models.generator import Generator
-from trierec.models.scorer import Facts
-from trierec.training.devices import seeded
+from trierec.devices import seeded
+from trierec.scorers.base import Catalogue
+from trierec.scorers.batch import Batch
+from trierec.scorers.generator.network import Generator
+from trierec.scorers.sasrec import SASRec
 
 ITEMS = 30
 
@@ -51,7 +51,7 @@ def some_codes(items=ITEMS, sizes=(4, 3, 2, 3), seed=0):
 
 
 def facts(items=ITEMS):
-    return Facts(np.random.default_rng(1).integers(1, 50, size=items))
+    return Catalogue(np.random.default_rng(1).integers(1, 50, size=items))
 
 
 def shaken(module):

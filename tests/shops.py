@@ -75,7 +75,7 @@ def fit(log=None, preset="generative", model=None, settings=None, items=40, seed
 FUSED = {
     "ensemble.tries": ["content", "behaviour"],
     "ensemble.dense": 1,
-    "ensemble.baselines": ["cooccurrence"],
+    "ensemble.scorers": ["cooccurrence"],
     "model.distillation": 0.5,
     "model.item_vectors": False,
     "tokenizer.method": "kmeans",
@@ -83,5 +83,5 @@ FUSED = {
 }
 """One part of every kind, whatever the presets hold."""
 
-ALONE = FUSED | {"ensemble.tries": ["content"], "ensemble.dense": 0, "ensemble.baselines": [], "model.distillation": 0}
+ALONE = FUSED | {"ensemble.tries": ["content"], "ensemble.dense": 0, "ensemble.scorers": [], "model.distillation": 0}
 """One generator and nothing else."""

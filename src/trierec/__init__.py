@@ -9,24 +9,28 @@ if TYPE_CHECKING:
     from trierec.config.methods import register_method
     from trierec.config.tokenizer import TokenizerSettings
     from trierec.errors import TrieRecError
-    from trierec.models.encodings import Encoding, register_encoding
-    from trierec.models.encodings.tae import TrieAbsoluteEncoding
-    from trierec.models.encodings.tre import TrieRelativeEncoding
-    from trierec.models.losses import Loss, register_loss
-    from trierec.pipeline.compare import Comparison
+    from trierec.evaluation.comparison import Comparison
     from trierec.recommender import Recommender
+    from trierec.scorers.base import Catalogue, Scorer
+    from trierec.scorers.generator.encodings import Encoding, register_encoding
+    from trierec.scorers.generator.encodings.tae import TrieAbsoluteEncoding
+    from trierec.scorers.generator.encodings.tre import TrieRelativeEncoding
+    from trierec.scorers.generator.losses import Loss, register_loss
+    from trierec.scorers.registry import register_scorer
     from trierec.semantic_ids.quantizers import Quantizer, register_quantizer
     from trierec.semantic_ids.tokenizer import ItemTokenizer
     from trierec.semantic_ids.trie import Trie
 
 __version__ = version("trierec")
 __all__ = [
+    "Catalogue",
     "Comparison",
     "Encoding",
     "ItemTokenizer",
     "Loss",
     "Quantizer",
     "Recommender",
+    "Scorer",
     "TokenizerSettings",
     "Trie",
     "TrieAbsoluteEncoding",
@@ -37,24 +41,28 @@ __all__ = [
     "register_loss",
     "register_method",
     "register_quantizer",
+    "register_scorer",
 ]
 
 # Names are imported on first use, so that the command line starts without PyTorch.
 _HOMES = {
-    "Comparison": "pipeline.compare",
-    "Encoding": "models.encodings",
+    "Comparison": "evaluation.comparison",
+    "Catalogue": "scorers.base",
+    "Scorer": "scorers.base",
+    "register_scorer": "scorers.registry",
+    "Encoding": "scorers.generator.encodings",
     "ItemTokenizer": "semantic_ids.tokenizer",
-    "Loss": "models.losses",
+    "Loss": "scorers.generator.losses",
     "Quantizer": "semantic_ids.quantizers",
     "Recommender": "recommender",
     "TokenizerSettings": "config.tokenizer",
     "Trie": "semantic_ids.trie",
-    "TrieAbsoluteEncoding": "models.encodings.tae",
+    "TrieAbsoluteEncoding": "scorers.generator.encodings.tae",
     "TrieRecError": "errors",
-    "TrieRelativeEncoding": "models.encodings.tre",
+    "TrieRelativeEncoding": "scorers.generator.encodings.tre",
     "compare": "comparison",
-    "register_encoding": "models.encodings",
-    "register_loss": "models.losses",
+    "register_encoding": "scorers.generator.encodings",
+    "register_loss": "scorers.generator.losses",
     "register_method": "config.methods",
     "register_quantizer": "semantic_ids.quantizers",
 }

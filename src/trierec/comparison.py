@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trierec.errors import TrieRecError
-from trierec.pipeline.compare import Comparison, compare_models
+from trierec.evaluation.comparison import Comparison, compare_models
 from trierec.recommender import Recommender
 
 Compared = Recommender | str | os.PathLike[str]

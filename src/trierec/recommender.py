@@ -13,21 +13,22 @@ import pandas as pd
 from trierec.config.presets import override, resolve
 from trierec.config.settings import Settings
 from trierec.data.ids import spell
-from trierec.data.logs import read_histories
+from trierec.data.logs import read_events
 from trierec.data.tables import Source
+from trierec.devices import pick_device
 from trierec.errors import TrieRecError
-from trierec.pipeline import catalogue, results
-from trierec.pipeline.answers import Answerer
-from trierec.pipeline.fit import fit, run_key
-from trierec.pipeline.inputs import describe_data, read_inputs
-from trierec.pipeline.model import Model
-from trierec.pipeline.tables import health_table, recommendations_table, semantic_id_table
-from trierec.pipeline.update import Update, update
+from trierec.evaluation import results
+from trierec.inference.recommend import Predictor
+from trierec.inference.tables import health_table, recommendations_table, semantic_id_table
+from trierec.model import Model
 from trierec.progress import Progress, silent
 from trierec.storage import codec, folder
 from trierec.training import processes
 from trierec.training.checkpoints import Checkpoints
-from trierec.training.devices import pick_device
+from trierec.training.fit import fit, run_key
+from trierec.training.inputs import describe_data, read_inputs
+from trierec.updates import catalogue
+from trierec.updates.nightly import Update, update
 
 logger = logging.getLogger(__name__)
 
@@ -62,14 +63,14 @@ class Recommender:
         self.preset, self.model, self.seed = preset, model, int(seed)
         self.device, self.progress = pick_device(device), progress
         self._asked = resolve(preset, model, settings)
-        self._answerer: Answerer | None = None
+        self._predictor: Predictor | None = None
         self._loaded_from: dict[Path, str] = {}
         self._checkpoints: Checkpoints | None = None
 
     @property
     def settings(self) -> Settings:
         """All settings. Once the model is trained, those that were left to the data are filled in."""
-        return self._asked if self._answerer is None else self._trained.settings
+        return self._asked if self._predictor is None else self._trained.settings
 
     @property
     def items(self) -> pd.DataFrame:
@@ -83,7 +84,7 @@ class Recommender:
 
     @property
     def training_log(self) -> pd.DataFrame:
-        """The loss and the validation NDCG@10 after each round of each part; `best` marks those that were kept."""
+        """The loss and the validation NDCG@10 after each round of each scorer; `best` marks those that were kept."""
         return pd.DataFrame(self._trained.log)
 
     def fit(
@@ -130,7 +131,7 @@ class Recommender:
             progress=self.progress,
             checkpoints=self._checkpoints,
         )
-        self._answerer, self._loaded_from = Answerer(trained), {}
+        self._predictor, self._loaded_from = Predictor(trained), {}
         return self
 
     def update(
@@ -157,7 +158,7 @@ class Recommender:
             raise TrieRecError("An update runs in one process. Start it without torchrun.")
         inputs = (interactions, items, embeddings, semantic_ids)
         trained, outcome = update(self._trained, *inputs, settings or {}, all_data, self.progress)
-        self._answerer = Answerer(trained)
+        self._predictor = Predictor(trained)
         return outcome
 
     def add_items(self, items: Source, embeddings: Source | None = None, semantic_ids: Source | None = None) -> Self:
@@ -168,16 +169,16 @@ class Recommender:
             embeddings: The new items' vectors, if the model was trained on given ones.
             semantic_ids: Their semantic IDs, if it was trained on given ones.
         """
-        self._answerer = Answerer(catalogue.add_items(self._trained, items, embeddings, semantic_ids, self.progress))
+        self._predictor = Predictor(catalogue.add_items(self._trained, items, embeddings, semantic_ids, self.progress))
         return self
 
     def remove_items(self, ids: Iterable) -> Self:
         """Stop recommending some items. They still count in histories, and `add_items` brings them back."""
-        self._answerer = Answerer(catalogue.remove_items(self._trained, _listed(ids, "The items to remove") or []))
+        self._predictor = Predictor(catalogue.remove_items(self._trained, _listed(ids, "The items to remove") or []))
         return self
 
     def evaluate(self, exclude_seen: bool | None = None, *, beam: int | None = None) -> pd.DataFrame:
-        """Return the test metrics with their protocol: a row for the model, then one for each part of a fused one.
+        """Return the test metrics with their protocol: a row for the model, then one for each scorer of a fused one.
 
         Args:
             exclude_seen: Drop each user's past items from the ranking. Unset, the choice stored with the model.
@@ -186,10 +187,10 @@ class Recommender:
         trained = self._trained
         figures = trained.results
         if beam is not None and beam != figures["beam"]:
-            if trained.customers is None or figures["refitted"]:
+            if trained.users is None or figures["refitted"]:
                 raise TrieRecError("Only a model saved with its histories and not refitted can be measured again.")
-            ensemble = replace(trained.ensemble, settings=override(trained.settings, {"search.beam": beam}).search)
-            figures, _ = results.measure(ensemble, trained.customers.split, self.progress)
+            fusion = replace(trained.fusion, settings=override(trained.settings, {"search.beam": beam}).search)
+            figures, _ = results.measure(fusion, trained.users.split, self.progress)
         exclude_seen = bool(trained.settings.data.exclude_seen if exclude_seen is None else exclude_seen)
         frame = results.as_frame(trained.name, trained.settings, figures, exclude_seen)
         if trained.results.get("updated"):
@@ -227,12 +228,12 @@ class Recommender:
             explain: Add a column `because`: the IDs of up to three items of the history, nearest first.
             exact: Return the true top k, which a beam can miss. A fused model refuses.
         """
-        answerer = self._ready
+        predictor = self._ready
         requests = self._requests(users, histories)
-        mask = answerer.mask(where, _listed(allow, "allow"), _listed(deny, "deny"))
-        queries = [answerer.query(user, history, k, exclude_seen, mask) for user, history in requests]
-        labels = [user for user, _ in requests]
-        return recommendations_table(answerer, labels, queries, titles, explain, exact)
+        mask = predictor.mask(where, _listed(allow, "allow"), _listed(deny, "deny"))
+        queries = [predictor.query(user, history, k, exclude_seen, mask, times) for user, history, times in requests]
+        labels = [user for user, *_ in requests]
+        return recommendations_table(predictor, labels, queries, titles, explain, exact)
 
     def semantic_ids(self) -> pd.DataFrame:
         """Return `item_id` and `semantic_id`, with `semantic_id_2` and so on for further tries."""
@@ -267,8 +268,13 @@ class Recommender:
         self = cls(device=device, progress=progress)
         source = Path(path).expanduser()
         trained, checksum = codec.load_version(source, self.device)
-        self.preset, self.model, self.seed, self._asked = trained.preset, trained.method, trained.seed, trained.settings
-        self._answerer, self._loaded_from = Answerer(trained), {source.resolve(): checksum}
+        self.preset, self.model, self.seed, self._asked = (
+            trained.preset,
+            trained.method,
+            trained.seed,
+            override(trained.settings, trained.automatic),
+        )
+        self._predictor, self._loaded_from = Predictor(trained), {source.resolve(): checksum}
         return self
 
     @classmethod
@@ -278,28 +284,36 @@ class Recommender:
         return cls.load(path, device=device, progress=progress)
 
     @property
-    def _ready(self) -> Answerer:
-        if self._answerer is None:
+    def _ready(self) -> Predictor:
+        if self._predictor is None:
             raise TrieRecError("The model is not trained. Call fit, or Recommender.load.")
-        return self._answerer
+        return self._predictor
 
     @property
     def _trained(self) -> Model:
         return self._ready.model
 
-    def _requests(self, users: Iterable | None, histories: Mapping | Source | None) -> list[tuple[Any, list]]:
-        customers = self._trained.customers
+    def _requests(
+        self, users: Iterable | None, histories: Mapping | Source | None
+    ) -> list[tuple[Any, list, np.ndarray | None]]:
+        known, times = self._trained.users, dict[Any, np.ndarray]()
         if histories is not None and not isinstance(histories, Mapping):
             if isinstance(histories, list | tuple):
                 raise TrieRecError('histories is a mapping or a log. Give each a label: {"visitor": ["a", "b"]}.')
-            histories = read_histories(histories, self.settings.data)
-        if histories is None and customers is None:
+            events = read_events(histories, self.settings.data)
+            rows = events.groupby("user_id", sort=False).indices
+            histories = {user: events["item_id"].array.take(each) for user, each in rows.items()}
+            if "timestamp" in events:
+                times = {user: events["timestamp"].to_numpy()[each] for user, each in rows.items()}
+        if histories is None and known is None:
             raise TrieRecError("This model was saved without histories, so it knows no users. Give a history.")
-        if users is None and histories is None and customers is not None:
-            users = customers.ids.tolist()
-        requests: dict[str, tuple[Any, list]] = {spell(user): (user, []) for user in _listed(users, "users") or []}
+        if users is None and histories is None and known is not None:
+            users = known.ids.tolist()
+        requests: dict[str, tuple[Any, list, np.ndarray | None]] = {
+            spell(user): (user, [], None) for user in _listed(users, "users") or []
+        }
         for user, history in (histories or {}).items():
-            requests[spell(user)] = (user, _listed(history, "A history") or [])
+            requests[spell(user)] = (user, _listed(history, "A history") or [], times.get(user))
         return list(requests.values())
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 from trierec import Recommender
 from trierec.cli import demo
 from trierec.data import demo as shop
-from trierec.pipeline import content
+from trierec.semantic_ids import content
 
 
 def bag_of_words(texts, *_):

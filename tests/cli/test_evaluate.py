@@ -8,7 +8,7 @@ from trierec.evaluation.metrics import METRICS
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    settings = shops.ALONE | {"ensemble.baselines": ["popularity"], "training.epochs": 1, "search.beam": 10}
+    settings = shops.ALONE | {"ensemble.scorers": ["popularity"], "training.epochs": 1, "search.beam": 10}
     model, folder = shops.fit(shops.noise(60, items=40), settings=settings), tmp_path_factory.mktemp("model")
     model.save(folder)
     return model, folder

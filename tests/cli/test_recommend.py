@@ -57,6 +57,6 @@ def test_a_mistake_exits_with_2(run, arguments, cause):
 
 def test_exact_is_refused_for_a_fused_model_with_the_reason(run):
     assert run("recommend", "model", "--user", "u1", "--exact")[0] == 0
-    shops.fit(settings={"ensemble.tries": [], "ensemble.baselines": ["cooccurrence", "popularity"]}).save("fused")
+    shops.fit(settings={"ensemble.tries": [], "ensemble.scorers": ["cooccurrence", "popularity"]}).save("fused")
     code, _, error = run("recommend", "fused", "--user", "u1", "--exact")
     assert code == 2 and "bounds only its own generator's score" in error

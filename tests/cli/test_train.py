@@ -38,7 +38,7 @@ def test_train_saves_the_model_that_the_library_trains_and_prints_its_figures(tr
 
 def test_a_flag_overrides_set_which_overrides_the_file(train):
     changes = ["--set", "model.width=24", "--set", "training.epochs=5", "--set", "data.split=leave-one-out"]
-    baseline = ["--set", "ensemble.tries=[]", "--set", 'ensemble.baselines=["popularity"]']
+    baseline = ["--set", "ensemble.tries=[]", "--set", 'ensemble.scorers=["popularity"]']
     _, saved = train(*changes, *baseline, "--epochs", 7, "--keep-last", 5)
     settings = saved.settings
     assert (settings.model.heads, settings.model.width, settings.training.epochs) == (2, 24, 7)
@@ -54,13 +54,13 @@ def test_given_ids_and_a_method_reach_the_model(train, tmp_path):
 
 
 def test_all_data_says_that_its_figures_are_from_before_the_refit(train, command, tmp_path):
-    result, _ = train("--set", "ensemble.tries=[]", "--set", 'ensemble.baselines=["popularity"]', "--all-data")
+    result, _ = train("--set", "ensemble.tries=[]", "--set", 'ensemble.scorers=["popularity"]', "--all-data")
     assert "before the refit" in result.out
     assert "before the refit" in command("evaluate", tmp_path / "model").out
 
 
 def test_no_histories_keeps_the_figures_and_no_user(train, command, tmp_path):
-    baseline = ["--set", "ensemble.tries=[]", "--set", 'ensemble.baselines=["cooccurrence"]']
+    baseline = ["--set", "ensemble.tries=[]", "--set", 'ensemble.scorers=["cooccurrence"]']
     _, with_users = train(*baseline)
     _, without = train(*baseline, "--no-histories")
     assert_frame_equal(without.evaluate(), with_users.evaluate())

@@ -13,7 +13,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def events_in(folder):
-    return len(Recommender.load(folder)._trained.customers.events.items)
+    return len(Recommender.load(folder)._trained.users.events.items)
 
 
 def test_an_update_in_place_can_be_repeated_and_restored(run, folder):

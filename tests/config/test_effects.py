@@ -11,14 +11,14 @@ import shops
 from trierec import Recommender, TrieRecError
 from trierec.config.presets import flatten
 from trierec.config.settings import Settings
-from trierec.models.losses import LOSSES, Loss
+from trierec.scorers.generator.losses import LOSSES, Loss
 
 SECTIONS = ("data", "model", "dense", "training", "ensemble", "search")
 """Those of `text` and `tokenizer` are tested with the tokenizer."""
 
 SHARED = shops.TINY | {"training.epochs": 1, "tokenizer.levels": 2, "search.beam": 10, "search.candidates": 10}
-COUNTER = SHARED | {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.baselines": ["cooccurrence"]}
-DENSE = COUNTER | {"ensemble.dense": 1, "ensemble.baselines": [], "dense.negatives": 1000}
+COUNTER = SHARED | {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.scorers": ["cooccurrence"]}
+DENSE = COUNTER | {"ensemble.dense": 1, "ensemble.scorers": [], "dense.negatives": 1000}
 GENERATOR = DENSE | {
     "ensemble.tries": ["content"],
     "ensemble.dense": 0,
@@ -31,7 +31,7 @@ GENERATOR = DENSE | {
     "model.item_vectors": False,
     "training.optimizer": "muon",
 }
-FUSED = GENERATOR | {"ensemble.baselines": ["cooccurrence"]}
+FUSED = GENERATOR | {"ensemble.scorers": ["cooccurrence"]}
 
 CHANGES = [
     (
@@ -48,7 +48,7 @@ CHANGES = [
             "data.time_column": "delivered",
             "data.row_rules": {"quantity": {"gt": 0}},
             "data.item_rules": {"price": {"gt": 5}},
-            "ensemble.baselines": ["popularity"],
+            "ensemble.scorers": ["popularity"],
             "ensemble.dense": 1,
             "ensemble.habits": True,
             "ensemble.tries": ["content"],
@@ -210,8 +210,8 @@ def test_the_reading_setting_has_an_effect(key, tmp_path):
         (GENERATOR | {"model.encodings": ["trre"]}, "no encoding 'trre'. Did you mean 'tre'"),
         (GENERATOR | {"model.losses": ["nothing"]}, "no loss 'nothing'"),
         (GENERATOR | {"training.steps": {"generator-vector": 2}}, "Did you mean 'generator-vectors'"),
-        (COUNTER | {"ensemble.baselines": ["popular"]}, "Did you mean 'popularity'"),
-        (COUNTER | {"ensemble.baselines": []}, "no parts"),
+        (COUNTER | {"ensemble.scorers": ["popular"]}, "Did you mean 'popularity'"),
+        (COUNTER | {"ensemble.scorers": []}, "no parts"),
         (DENSE | {"dense.heads": 5}, "multiple of dense.heads"),
     ],
 )

@@ -67,7 +67,7 @@ def test_under_any_preset_a_method_is_one_part_without_our_extensions(preset):
     for method in METHODS:
         settings = resolve(preset, method)
         ensemble, model = settings.ensemble, settings.model
-        assert len(ensemble.tries) + ensemble.dense + len(ensemble.baselines) == 1, method
+        assert len(ensemble.tries) + ensemble.dense + len(ensemble.scorers) == 1, method
         if ensemble.tries:
             assert not (model.child_softmax or model.tre_cross_attention or model.distillation), method
 

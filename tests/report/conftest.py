@@ -28,7 +28,7 @@ def log():
 @pytest.fixture(scope="package")
 def fused(log, titles, tmp_path_factory):
     folder, items = tmp_path_factory.mktemp("fused"), shops.catalogue().assign(title=titles)
-    settings = shops.TINY | shops.FUSED | {"ensemble.baselines": [], "data.exclude_seen": True}
+    settings = shops.TINY | shops.FUSED | {"ensemble.scorers": [], "data.exclude_seen": True}
     Recommender(settings=settings, device="cpu").fit(log, items, shops.vectors()).save(folder)
     return folder
 

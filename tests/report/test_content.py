@@ -8,9 +8,9 @@ import shops
 import torch
 
 from trierec import Recommender
-from trierec.models.encodings.tre import GAIN, Tre
 from trierec.progress import silent
 from trierec.report import biases, catalogue, scoreboard, write_report
+from trierec.scorers.generator.encodings.tre import GAIN, Tre
 from trierec.storage import codec
 
 
@@ -66,7 +66,7 @@ def test_a_bad_target_is_refused(fused, command, name):
 
 
 def test_a_model_without_histories_says_what_is_missing(model, tmp_path):
-    write_report(replace(model, customers=None), tmp_path / "page.html")
+    write_report(replace(model, users=None), tmp_path / "page.html")
     text = text_of(tmp_path / "page.html")
     assert "baselines cannot be computed" in text and "popularity baseline" not in text
     assert text.count("nearest: ") == catalogue.SAMPLES * catalogue.SAMPLE_ITEMS

@@ -6,8 +6,8 @@ import shops
 
 from trierec import Recommender, TrieRecError
 from trierec.config.methods import METHODS
-from trierec.models.encodings import ENCODINGS
 from trierec.reproduce import paper, reproduce, runs, schedule, write_tables
+from trierec.scorers.generator.encodings import ENCODINGS
 
 QUICK = shops.TINY | {"training.epochs": 1, "tokenizer.epochs": 2}
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sibling_bias.py"

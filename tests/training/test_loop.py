@@ -6,8 +6,8 @@ from torch import nn
 
 from trierec import TrieRecError
 from trierec.config.settings import TrainingSettings
+from trierec.devices import pick_device, seeded
 from trierec.training.batching import Batcher
-from trierec.training.devices import pick_device, seeded
 from trierec.training.loop import Plan, train
 from trierec.training.optimizers import make_optimizers, orthogonalise
 

@@ -11,7 +11,7 @@ from trierec.cli.options import ExcludeSeen
 from trierec.cli.output import print_table
 
 if TYPE_CHECKING:
-    from trierec.pipeline.compare import Comparison
+    from trierec.evaluation.comparison import Comparison
 
 
 def compare(

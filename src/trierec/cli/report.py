@@ -18,9 +18,9 @@ def report(
     device: Device = "auto",
 ) -> None:
     """Write one self-contained HTML page about a model: its data, metrics, tries and sample recommendations."""
+    from trierec.devices import pick_device
     from trierec.report import write_report
     from trierec.storage import codec
-    from trierec.training.devices import pick_device
 
     model = codec.load(folder.expanduser(), pick_device(device))
     others = {str(each): codec.load(each.expanduser(), pick_device("cpu")) for each in against or []}

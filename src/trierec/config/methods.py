@@ -39,7 +39,7 @@ def register_method(
     METHODS[name] = {
         "ensemble.tries": ["content"],
         "ensemble.dense": 0,
-        "ensemble.baselines": [],
+        "ensemble.scorers": [],
         "ensemble.habits": False,
         "tokenizer.method": tokenizer,
         "tokenizer.levels": 3,
@@ -50,12 +50,18 @@ def register_method(
         "model.popularity_prior": 0.0,
         "model.item_vectors": False,
         "model.distillation": 0.0,
-        **(settings or {}),
-    }
+    } | (settings or {})
 
 
-def _baseline(name: str, settings: dict[str, Any] | None = None) -> None:
-    alone = {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.baselines": [name], "ensemble.habits": False}
+def register_alone(name: str, settings: dict[str, Any] | None = None) -> None:
+    """Name a scorer as a method of its own.
+
+    Raises:
+        TrieRecError: The name is a built-in method's.
+    """
+    if name in _BUILT_IN:
+        raise TrieRecError(f"{name!r} is a built-in method. Choose another name.")
+    alone = {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.scorers": [name], "ensemble.habits": False}
     METHODS[name] = alone | (settings or {})
 
 
@@ -75,7 +81,7 @@ register_method("tre-without-delta", "letter", ["tae", "tre-without-delta"])
 register_method("seater", "letter", losses=["seater-alignment", "seater-ranking"])
 
 for _name in ("popularity", "cooccurrence", "repeat", "sasrec", "sasrec-one-negative", "caser", "gru4rec", "bert4rec"):
-    _baseline(_name)
-_baseline("hstu", {"dense.temperature": 0.05})
+    register_alone(_name)
+register_alone("hstu", {"dense.temperature": 0.05})
 
 _BUILT_IN.update(METHODS)

@@ -9,8 +9,11 @@ from trierec.config.methods import METHODS
 from trierec.config.settings import Settings
 from trierec.errors import TrieRecError, suggest
 
+ALIASES = {"ensemble.baselines": "ensemble.scorers"}
+"""Earlier names of settings, which keep working."""
+
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"ensemble.baselines": ["cooccurrence", "likeness"]},
+    "default": {"ensemble.scorers": ["cooccurrence", "content"]},
     "generative": {
         "ensemble.tries": ["auto"],
         "ensemble.dense": 0,
@@ -86,4 +89,4 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
             flat |= {f"{key}.{name}": each for name, each in value.items()}
         else:
             flat[str(key)] = value
-    return flat
+    return {ALIASES.get(key, key): value for key, value in flat.items()}

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from trierec.config.evidence import ColdStartSettings, CountingSettings, EvidenceSettings
 from trierec.config.reading import ReadingSettings
 from trierec.config.section import Section
 from trierec.config.tokenizer import TextSettings, TokenizerSettings
@@ -142,13 +143,13 @@ class TrainingSettings(Section):
     """The training loop. Rates and the batch size are the generator's; `dense` has its own."""
 
     epochs: PositiveFloat | None = None
-    """Passes over the training events, for every part. Unset, it follows the size of the log."""
+    """Passes over the training events, for every scorer. Unset, it follows the size of the log."""
 
     minutes: PositiveFloat | None = None
     """A time budget, from the end of reading to the end of the test. It becomes the counts in training.steps."""
 
     steps: dict[str, PositiveInt] = Field(default_factory=dict)
-    """Step counts by the name of the part. They override epochs and minutes."""
+    """Step counts by the name of the scorer. They override epochs and minutes."""
 
     optimizer: Literal["adamw", "muon"] = "muon"
     """muon orthogonalises the updates of the layers' matrices and leaves the rest to AdamW."""
@@ -179,7 +180,7 @@ class TrainingSettings(Section):
 
 
 class EnsembleSettings(Section):
-    """The parts of a model. With several, their scores are mixed by weights chosen on validation."""
+    """The scorers of a model. With several, their scores are mixed by weights chosen on validation."""
 
     tries: list[TrieSource] = Field(default_factory=lambda: list[TrieSource](["content", "behaviour"]))
     """One generator for each. content is the given IDs, else the given vectors, else the text, else behaviour."""
@@ -187,14 +188,19 @@ class EnsembleSettings(Section):
     dense: NonNegativeInt = 2
     """The number of dense scorers."""
 
-    baselines: list[str] = Field(default_factory=list)
-    """Item-ID or counting models, by name. A fused model leaves likeness out if nothing describes the items."""
+    scorers: list[str] = Field(default_factory=list)
+    """Further scorers, by name. A fused model leaves out one that needs content if nothing describes the items."""
 
     habits: bool | None = None
     """Add the baselines repeat, habit and trend, which predict reorders. Unset, they are added if users repeat."""
 
     validation_users: PositiveInt = 6000
     """Users sampled to choose the mix."""
+
+    @property
+    def baselines(self) -> list[str]:
+        """The earlier name of `scorers`."""
+        return self.scorers
 
 
 class SearchSettings(Section):
@@ -204,10 +210,13 @@ class SearchSettings(Section):
     """Prefixes that a generator keeps at each level; never fewer than the items asked for."""
 
     candidates: int = Field(default=20, ge=1, le=100_000)
-    """Items that each other part of a fused model proposes; never fewer than the items asked for."""
+    """Items that each other scorer of a fused model proposes; never fewer than the items asked for."""
+
+    exact: bool = False
+    """Search a generator's trie for the true top k, in place of keeping a beam."""
 
     scan_limit: PositiveInt = 100_000
-    """In a larger catalogue only generators propose, and the other parts score what they propose."""
+    """In a larger catalogue only generators propose, and the other scorers score what they propose."""
 
     precision: Literal["float32", "bfloat16"] = "float32"
     """A generator's. bfloat16 is faster for large ones, but scores then vary in the second decimal with the batch."""
@@ -224,6 +233,9 @@ class Settings(Section):
     tokenizer: TokenizerSettings = TokenizerSettings()
     model: ModelSettings = ModelSettings()
     dense: DenseSettings = DenseSettings()
+    evidence: EvidenceSettings = EvidenceSettings()
+    counting: CountingSettings = CountingSettings()
+    cold_start: ColdStartSettings = ColdStartSettings()
     training: TrainingSettings = TrainingSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     search: SearchSettings = SearchSettings()

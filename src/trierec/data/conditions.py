@@ -7,7 +7,6 @@ does, and `ne` and `not_in` pass exactly what `eq` and `in` do not. A missing ce
 import math
 import operator
 import reprlib
-import threading
 from collections.abc import Mapping
 from datetime import date, datetime
 from functools import cached_property
@@ -47,7 +46,6 @@ class ConditionIndex:
         self._frame, self._name = frame, name
         self._names = list(frame.columns)
         self._columns: dict[str, _Column] = {}
-        self._lock = threading.Lock()
 
     def matches(self, where: Mapping[str, Any]) -> np.ndarray:
         """Return a new array that tells for each row whether it meets all of `where`.
@@ -72,9 +70,8 @@ class ConditionIndex:
 
     def _column(self, name: str) -> "_Column":
         if name not in self._columns:
-            with self._lock:
-                if name not in self._columns:
-                    self._columns[name] = _Column(self._frame[name])
+            # Two threads may both prepare a column, and they get the same.
+            self._columns[name] = _Column(self._frame[name])
         return self._columns[name]
 
 

@@ -1,7 +1,6 @@
 """Downloads an archive so that only a whole one ever has the final name."""
 
 import gzip
-import uuid
 import zipfile
 import zlib
 from http.client import HTTPException
@@ -10,6 +9,7 @@ from urllib.error import HTTPError, URLError
 from urllib.request import urlopen
 
 from trierec.errors import TrieRecError
+from trierec.files import replacing
 from trierec.progress import Progress, silent
 
 _BLOCK = 1 << 20
@@ -25,13 +25,11 @@ def download(url: str, target: Path, progress: Progress = silent) -> Path:
     """
     if target.is_file():
         return target
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _transfer(url, partial, f"Downloading {target.name}", progress)
-        if not _is_whole(partial, target.suffix):
-            raise TrieRecError(f"{url} sent something that is not a whole {target.suffix} file. {_CURE}")
-        partial.replace(target)
+        with replacing(target) as draft:
+            _transfer(url, draft, f"Downloading {target.name}", progress)
+            if not _is_whole(draft, target.suffix):
+                raise TrieRecError(f"{url} sent something that is not a whole {target.suffix} file. {_CURE}")
     except HTTPError as error:
         error.close()
         cure = "Check the spelling of the data set's name, letter case included." if error.code == 404 else _CURE
@@ -39,9 +37,6 @@ def download(url: str, target: Path, progress: Progress = silent) -> Path:
     except (OSError, HTTPException) as error:
         reason = error.reason if isinstance(error, URLError) else error
         raise TrieRecError(f"Cannot download {url} to {target.parent} ({reason}). {_CURE}") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
     return target
 
 

@@ -83,16 +83,13 @@ def read_log(source: Source, settings: ReadingSettings = DEFAULTS, items: pd.Dat
     return Log(events, items, len(rows.table), rows.dropped, notes)
 
 
-def read_histories(source: Source, settings: ReadingSettings = DEFAULTS) -> dict[Any, list]:
-    """Read a log as each user's items in time order. Ties, and a log without times, keep the order of the file.
+def read_events(source: Source, settings: ReadingSettings = DEFAULTS) -> pd.DataFrame:
+    """Read a log for a trained model: `user_id`, `item_id` and, if the log has times, `timestamp` in seconds.
 
     Row rules apply where the file has their columns. Item rules do not, since they belong to the catalogue.
     """
-    events = _Rows(source, settings, lenient=True).events()
-    users, distinct = pd.factorize(events["user_id"])
-    ordered = events["item_id"].take(np.lexsort((events["timestamp"], users))).tolist()
-    ends = np.cumsum(np.bincount(users)).tolist()
-    return {user: ordered[start:end] for user, start, end in zip(distinct.tolist(), [0, *ends], ends, strict=False)}
+    rows = _Rows(source, settings, lenient=True)
+    return rows.events() if rows.times else rows.events().drop(columns="timestamp")
 
 
 def _among(ids: pd.Series, known: pd.Series) -> np.ndarray:

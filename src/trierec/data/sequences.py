@@ -85,7 +85,7 @@ class Sequences:
         """Return the same sequences with only the events that `keep` marks."""
         return Sequences(np.append(0, np.cumsum(keep))[self.offsets], self.items[keep], self.times[keep], self.users)
 
-    def first_meetings(self) -> np.ndarray:
+    def first_occurrences(self) -> np.ndarray:
         """Mark the events at which a sequence meets an item for the first time."""
         first = np.zeros(len(self.items), dtype=bool)
         first[np.unique(self.rows * (self.items.max(initial=0) + 1) + self.items, return_index=True)[1]] = True

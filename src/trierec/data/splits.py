@@ -88,7 +88,7 @@ def queries_at(sequences: Sequences, starts: np.ndarray, ends: np.ndarray, baske
         openings = np.append(np.flatnonzero(~sequences.tied), len(sequences.items))
         sizes = openings[np.searchsorted(openings, first, side="right")] - first
     targets = sequences.take(rows, starts, np.minimum(starts + sizes, ends[rows]))
-    return Queries(sequences.take(rows, 0, starts), targets.where(targets.first_meetings()), sequences.tied[first])
+    return Queries(sequences.take(rows, 0, starts), targets.where(targets.first_occurrences()), sequences.tied[first])
 
 
 def make_split(sequences: Sequences, settings: DataSettings) -> Split:
@@ -123,7 +123,7 @@ def make_split(sequences: Sequences, settings: DataSettings) -> Split:
 
 def repeat_rate(sequences: Sequences) -> float:
     """Return the share of events whose user has met the item before."""
-    return float(1 - sequences.first_meetings().mean())
+    return float(1 - sequences.first_occurrences().mean())
 
 
 def tie_rate(sequences: Sequences) -> float:

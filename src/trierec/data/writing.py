@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 from trierec.data.cells import has_lists, is_text, plain, tidy
 from trierec.data.columns import is_id
 from trierec.errors import TrieRecError
+from trierec.files import replacing
 
 _SHEET_ROWS, _SHEET_CELL, _SHEET_DIGITS = 1_048_575, 32_767, 15
 _FORMULA = r"^(\s*)('*[=+\-@])"
@@ -45,20 +45,12 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         TrieRecError: The file cannot be written, or the table does not fit a sheet.
     """
     check_writable(path)
-    target = Path(path).expanduser().resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     frame = pd.DataFrame({str(name): tidy(column) for name, column in frame.reset_index(drop=True).items()})
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _WRITERS[Path(path).suffix.lower()](frame, partial)
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
+        with replacing(Path(path).expanduser().resolve()) as draft:
+            _WRITERS[Path(path).suffix.lower()](frame, draft)
     except OSError as error:
         raise TrieRecError(f"Cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        if os.path.exists(partial):
-            partial.unlink()
 
 
 def _json(value: Any) -> str:

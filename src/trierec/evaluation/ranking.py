@@ -7,21 +7,21 @@ import torch
 
 from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
-from trierec.models.scorer import Filter
 from trierec.progress import Progress, silent
-from trierec.retrieval.fusion import Ensemble, chunks, seen_pairs
+from trierec.ranking.fusion import Fusion
+from trierec.scorers.filters import Filter, blocking
 
 
 def top_items(
-    ensemble: Ensemble, histories: Sequences, exclude_seen: Sequence[bool], progress: Progress = silent
+    fusion: Fusion, histories: Sequences, exclude_seen: Sequence[bool], progress: Progress = silent
 ) -> dict[bool, dict[str, np.ndarray]]:
-    """Return the top items, `[users, DEPTH]`, by protocol and then by part. A short list ends in -1."""
+    """Return the top items, `[users, DEPTH]`, by protocol and then by scorer. A short list ends in -1."""
     found: dict[bool, dict[str, np.ndarray]] = {each: {} for each in exclude_seen}
     done = 0
-    for rows in chunks(histories, ensemble, DEPTH):
+    for rows in fusion.chunks(histories, DEPTH):
         batch = histories.take(rows)
-        filters = [Filter(blocked=seen_pairs(batch, ensemble.device) if each else None) for each in exclude_seen]
-        for protocol, rankings in zip(exclude_seen, ensemble.rank(batch, DEPTH, filters), strict=True):
+        filters = [blocking(batch, fusion.device) if each else Filter() for each in exclude_seen]
+        for protocol, rankings in zip(exclude_seen, fusion.rank(batch, DEPTH, filters), strict=True):
             for name, (items, scores) in rankings.items():
                 if name not in found[protocol]:
                     found[protocol][name] = np.full((len(histories), DEPTH), -1)

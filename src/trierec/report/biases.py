@@ -7,8 +7,8 @@ from itertools import product
 import numpy as np
 import torch
 
-from trierec.models.encodings.tre import Tre, TrieRelativeEncoding
-from trierec.pipeline.model import Model
+from trierec.model import Model
+from trierec.scorers.generator.encodings.tre import Tre, TrieRelativeEncoding
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trierec.pipeline.answers import Answerer
-from trierec.pipeline.model import Model
+from trierec.inference.recommend import Predictor
+from trierec.model import Model
 from trierec.semantic_ids.text import item_texts, title_column
 
 MOST_ITEMS = 20_000
@@ -35,17 +35,19 @@ def browser_data(model: Model) -> dict[str, Any]:
 
 def samples(model: Model) -> list[Sample]:
     """Recommend for users taken at even steps through their hashed order, or else after single popular items."""
-    answerer = Answerer(model)
-    if model.customers is None:
+    predictor = Predictor(model)
+    if model.users is None:
         popular = np.argsort(-(model.trending + model.active), kind="stable")[:SAMPLES]
-        queries = [answerer.query(history=[id], k=SAMPLE_ITEMS) for id in model.items["item_id"].take(popular)]
+        queries = [predictor.query(history=[id], k=SAMPLE_ITEMS) for id in model.items["item_id"].take(popular)]
     else:
-        users = model.customers.ids
+        users = model.users.ids
         steps = np.unique(np.arange(SAMPLES) * len(users) // SAMPLES)
-        queries = [answerer.query(user, k=SAMPLE_ITEMS) for user in users.take(steps)]
+        queries = [predictor.query(user, k=SAMPLE_ITEMS) for user in users.take(steps)]
     found = []
-    for query, answer in zip(queries, answerer.answer(queries), strict=True):
-        reasons = [_reason(model, *pair) for pair in zip(answer.items, answerer.explain(query, answer, 1), strict=True)]
+    for query, answer in zip(queries, predictor.answer(queries), strict=True):
+        reasons = [
+            _reason(model, *pair) for pair in zip(answer.items, predictor.explain(query, answer, 1), strict=True)
+        ]
         items = list(zip(_names(model, answer.items), reasons, strict=True))
         history = _names(model, query.items[-SAMPLE_HISTORY:])
         found.append(Sample(history, len(query.items) - len(history), items))

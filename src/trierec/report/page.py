@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import uuid
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -13,8 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from trierec import __version__
 from trierec.errors import TrieRecError
 from trierec.evaluation.metrics import METRICS
-from trierec.pipeline.model import Model
-from trierec.pipeline.tables import health_table
+from trierec.files import replacing
+from trierec.inference.tables import health_table
+from trierec.model import Model
 from trierec.progress import Progress, silent
 from trierec.report import biases, catalogue, curves, scoreboard
 
@@ -40,17 +40,11 @@ def write_report(
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise TrieRecError(f"{target} is not the name of an HTML file. Give one such as report.html.")
-    partial = target.resolve().with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", errors="replace") as file:
-            file.write(_render(model, against or {}, progress))
-        partial.replace(target.resolve())
+        with replacing(target.resolve()) as draft:
+            draft.write_text(_render(model, against or {}, progress), encoding="utf-8", errors="replace")
     except OSError as error:
         raise TrieRecError(f"Cannot write {target}: {error.strerror or error}. Choose another place.") from None
-    finally:
-        if os.path.exists(partial):
-            partial.unlink()
 
 
 def _render(model: Model, against: Mapping[str, Model], progress: Progress) -> str:

@@ -8,12 +8,12 @@ import numpy as np
 
 from trierec.data.splits import Split
 from trierec.errors import TrieRecError
-from trierec.models.baselines import BASELINES
-from trierec.models.scorer import Facts
-from trierec.pipeline.model import Model
-from trierec.pipeline.results import PROTOCOLS, describe_protocol, measure
+from trierec.evaluation.results import PROTOCOLS, describe_protocol, measure
+from trierec.model import Model
 from trierec.progress import Progress
-from trierec.retrieval.fusion import Ensemble
+from trierec.ranking.weighted_sum import WeightedSum
+from trierec.scorers.base import Catalogue
+from trierec.scorers.registry import scorer_class
 
 COUNTING = ("cooccurrence", "repeat", "popularity")
 MOST_SCORES = 2_000_000_000
@@ -63,8 +63,8 @@ def boards(model: Model, against: Mapping[str, Model], progress: Progress) -> li
                 "Train it on the same log and catalogue, with the same data settings."
             )
     rivals = [(name, "other", other.results, _describe(other)) for name, other in against.items()]
-    if model.customers is not None:
-        split = model.customers.split
+    if model.users is not None:
+        split = model.users.split
         names = [name for name in COUNTING if name != model.name]
         rivals += [(name, "baseline", _count(model, split, name, progress), "baseline") for name in names]
     stored, found = bool(model.settings.data.exclude_seen), []
@@ -86,8 +86,8 @@ def _describe(model: Model) -> str:
 
 def _count(model: Model, split: Split, name: str, progress: Progress) -> dict[str, Any]:
     counts = np.bincount(split.training.items, minlength=len(model.items))
-    scorer = BASELINES[name](model.settings.dense, Facts(counts, len(split.training)))
-    scorer.count(split.training)
+    scorer = scorer_class(name).build(model.settings, Catalogue(counts, len(split.training)))
+    scorer.fit(split.training)
     users = min(model.results["users"], max(MOST_SCORES // len(counts), 1))
-    alone = Ensemble({name: scorer.eval()}, {name: 1.0}, model.settings.search.model_copy(update={"test_users": users}))
+    alone = WeightedSum.alone(scorer.eval(), model.settings.search.model_copy(update={"test_users": users}))
     return measure(alone, split, lambda _, done, total: progress(f"Evaluating {name}", done, total))[0]

@@ -8,9 +8,9 @@ from trierec.config.settings import Settings
 from trierec.data.catalogues import read_catalogue
 from trierec.data.public import PublicData, load_public
 from trierec.errors import TrieRecError
-from trierec.pipeline.content import read_content
 from trierec.progress import Progress
 from trierec.reproduce.records import digest
+from trierec.semantic_ids.content import read_content
 
 
 @dataclass(frozen=True)

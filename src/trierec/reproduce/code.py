@@ -15,14 +15,14 @@ from torch import nn
 import trierec
 from trierec.config.settings import Settings
 from trierec.errors import TrieRecError, look_up
-from trierec.models.encodings import ENCODINGS
-from trierec.models.losses import LOSSES
 from trierec.reproduce.records import digest
+from trierec.scorers.generator.encodings import ENCODINGS
+from trierec.scorers.generator.losses import LOSSES
 from trierec.semantic_ids.quantizers import find_quantizer
 
 _DECISIVE = (
-    *("config", "data", "evaluation", "models", "pipeline", "retrieval", "semantic_ids", "training"),
-    *("recommender.py", "reproduce/runs.py"),
+    *("config", "data", "evaluation", "ranking", "scorers", "semantic_ids", "training"),
+    *("devices.py", "model.py", "recommender.py", "reproduce/runs.py"),
 )
 """The source that can change a figure. An edit to the command line or the tables repeats no run."""
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import re
-import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from trierec.cache import cache_dir
+from trierec.files import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -105,14 +105,9 @@ def lock(*name: Any) -> FileLock:
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """Write under another name, then rename, so that no reader sees a part of the file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
-    try:
+    """Have a function write a file, which takes its place only once it is whole."""
+    with replacing(path) as draft:
         write(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def save(out: Path, record: Record) -> None:

@@ -26,7 +26,7 @@ from trierec.reproduce.runs import Run
 logger = logging.getLogger(__name__)
 
 _DEFINING = ["tokenizer.method", "model.encodings", "model.losses"]
-_DEFINING += ["ensemble.tries", "ensemble.dense", "ensemble.baselines"]
+_DEFINING += ["ensemble.tries", "ensemble.dense", "ensemble.scorers"]
 
 
 def reproduce(

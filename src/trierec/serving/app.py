@@ -17,13 +17,13 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from trierec import __version__
+from trierec.devices import pick_device
 from trierec.errors import TrieRecError
 from trierec.serving.batching import Lane
 from trierec.serving.live import LiveModel
 from trierec.serving.metrics import Measured, Metrics
 from trierec.serving.responder import Reply
 from trierec.serving.schema import MOST_BYTES, Health, Problem, RecommendRequest, RecommendResponse, parse_request
-from trierec.training.devices import pick_device
 
 BATCH, QUEUE, HEAVY_QUEUE = 32, 512, 64
 LIGHT_K, LIGHT_BYTES = 50, 16_384

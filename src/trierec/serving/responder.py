@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from trierec.errors import TrieRecError
-from trierec.pipeline.answers import Answer, Answerer, Query
-from trierec.pipeline.model import Model
+from trierec.inference.recommend import Answer, Predictor, Query
+from trierec.model import Model
 from trierec.semantic_ids.text import item_texts, title_column
 from trierec.serving.schema import MOST_COLUMNS, RecommendRequest
 
@@ -25,7 +25,7 @@ class Responder:
     """
 
     def __init__(self, model: Model) -> None:
-        self.model, self.answerer = model, Answerer(model)
+        self.model, self.predictor = model, Predictor(model)
         self.conditions: dict[str, Any] = {}
         # Plain arrays, since taking a few rows from a frame costs more than the rest of a reply.
         self._ids = model.items["item_id"].to_numpy()
@@ -41,7 +41,7 @@ class Responder:
                 queries[number] = self._query(request)
             except TrieRecError as error:
                 outcomes[number] = error
-        for (number, query), answer in zip(queries.items(), self.answerer.answer(list(queries.values())), strict=True):
+        for (number, query), answer in zip(queries.items(), self.predictor.answer(list(queries.values())), strict=True):
             outcomes[number] = self._reply(query, answer, requests[number].explain)
         return [outcomes[number] for number in range(len(requests))]
 
@@ -61,10 +61,10 @@ class Responder:
             raise TrieRecError("The model recommends nothing: its scores are not finite. Train it again.")
 
     def _query(self, request: RecommendRequest) -> Query:
-        mask = self.answerer.mask(request.where, request.allow, request.deny)
+        mask = self.predictor.mask(request.where, request.allow, request.deny)
         if request.where and len(self.conditions) < MOST_COLUMNS:
             self.conditions.update(request.where)
-        return self.answerer.query(request.user_id, request.history or (), request.k, request.exclude_seen, mask)
+        return self.predictor.query(request.user_id, request.history or (), request.k, request.exclude_seen, mask)
 
     def _reply(self, query: Query, answer: Answer, explain: bool) -> Reply:
         ranked = enumerate(zip(self._ids[answer.items].tolist(), answer.scores.tolist(), strict=True), 1)
@@ -73,7 +73,7 @@ class Responder:
             if title:
                 item["title"] = title
         if explain:
-            for item, nearest in zip(items, self.answerer.explain(query, answer), strict=True):
+            for item, nearest in zip(items, self.predictor.explain(query, answer), strict=True):
                 item["because"] = self._ids[nearest].tolist()
         return {"items": items, "fallback": answer.fallback, "unknown_items": query.unknown}
 

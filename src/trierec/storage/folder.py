@@ -18,10 +18,11 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 
 from trierec.errors import TrieRecError
+from trierec.files import flush, replacing
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, LOCK, DRAFTS, CHECKPOINT = "config.json", ".trierec.lock", ".trierec.drafts", "trierec-checkpoint"
 _OURS = re.compile(r"(weights|items|metrics|users|events|ranked|pending)\.[0-9a-f]{12}\.(json|parquet|safetensors)")
 
@@ -92,14 +93,14 @@ def write(
     config: Config,
     files: Mapping[str, Callable[[Path], object]],
     forget: Collection[str] = (),
-    replacing: str | None = None,
+    loaded_as: str | None = None,
 ) -> str:
     """Write the files under new names, then replace `config.json`. What it named before becomes the previous version.
 
     Args:
         files: What writes each file, by its plain name.
         forget: Files that the previous version must lose.
-        replacing: The checksum that the folder had when the model was read from it.
+        loaded_as: The checksum that the folder had when the model was read from it.
 
     Returns:
         The new checksum.
@@ -108,22 +109,17 @@ def write(
     folder.mkdir(parents=True, exist_ok=True)
     with _drafting(folder) as drafts:
         previous = _current(folder)
-        if previous is not None and replacing not in (None, previous["checksum"]):
+        if previous is not None and loaded_as not in (None, previous["checksum"]):
             raise TrieRecError(
                 f"{folder} has changed since this model was loaded from it, and saving would undo that. "
                 "Load it again and repeat your change, or save to another folder."
             )
         token, listed = secrets.token_hex(6), {}
         for name, save in files.items():
-            draft = drafts / name.replace(".", f".{token}.")
-            draft.touch()
-            ordinary = draft.stat().st_mode
-            save(draft)
-            # safetensors leaves its file readable by the owner alone.
-            draft.chmod(ordinary)
-            _flush(draft)
-            listed[name] = {"name": draft.name, "sha256": _digest(draft)}
-            os.replace(draft, folder / draft.name)
+            path = folder / name.replace(".", f".{token}.")
+            with replacing(path, drafts) as draft:
+                save(draft)
+            listed[name] = {"name": path.name, "sha256": _digest(path)}
         if previous is not None:
             previous["files"] = {name: entry for name, entry in previous["files"].items() if name not in forget}
         return _publish(folder, {"trierec_format": FORMAT} | config | {"files": listed}, previous)
@@ -156,12 +152,11 @@ def _drafting(folder: Path) -> Iterator[Path]:
 def _publish(folder: Path, config: Config, previous: Config | None) -> str:
     if previous is not None:
         previous = {key: value for key, value in previous.items() if key not in ("previous", "checksum")}
-    config, draft = _sealed(config | {"previous": previous}), folder / DRAFTS / CONFIG
-    draft.write_text(json.dumps(config, indent=1), "utf-8")
-    _flush(draft)
-    _flush(folder)
-    os.replace(draft, folder / CONFIG)
-    _flush(folder)
+    config = _sealed(config | {"previous": previous})
+    flush(folder)
+    with replacing(folder / CONFIG, folder / DRAFTS) as draft:
+        draft.write_text(json.dumps(config, indent=1), "utf-8")
+    flush(folder)
     return config["checksum"]
 
 
@@ -212,16 +207,6 @@ def _verified(folder: Path, config: Config) -> dict[str, Path]:
         if not path.is_file() or _digest(path) != entry["sha256"]:
             raise TrieRecError(f"{path} is missing, cut off or from another model. Copy the whole folder again.")
     return paths
-
-
-def _flush(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk. Windows has no way to ask it of a folder."""
-    if path.is_file() or os.name == "posix":
-        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _digest(path: Path) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from trierec.data.sequences import Sequences, ranges
-from trierec.models.batch import Batch
+from trierec.scorers.batch import Batch
 
 FEWEST_STEPS = 60
 """A small log gets smaller batches, so that an epoch has about this many steps."""

@@ -1,24 +1,23 @@
-"""The state of each part's training on disk, from which a run that was killed goes on."""
+"""The state of each scorer's training on disk, from which a run that was killed goes on."""
 
 import json
-import os
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from trierec.errors import TrieRecError
+from trierec.files import replacing
 from trierec.training import processes
 
 
 @dataclass
 class State:
-    """Where one part's training stands.
+    """Where one scorer's training stands.
 
     Attributes:
         steps: The length of its plan, which a time budget may have set.
@@ -44,7 +43,7 @@ class State:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """One file for each part of a run, in a folder that holds nothing else.
+    """One file for each scorer of a run, in a folder that holds nothing else.
 
     Attributes:
         run: A hash of the data, the settings and the seed. It starts each name, so no run reads another's files.
@@ -64,15 +63,15 @@ class Checkpoints:
             )
 
     def stage(self, name: str) -> "Checkpoints":
-        """Return the checkpoints of one stage of the run, apart from others whose parts have the same names."""
+        """Return the checkpoints of one stage of the run, apart from others whose scorers have the same names."""
         return replace(self, run=f"{self.run}.{name}")
 
-    def read(self, part: str) -> State | None:
-        """Return a part's last state, if the run resumes and there is one."""
-        return processes.from_leader(lambda: self._read(self._path(part))) if self.resume else None
+    def read(self, scorer: str) -> State | None:
+        """Return a scorer's last state, if the run resumes and there is one."""
+        return processes.from_leader(lambda: self._read(self._path(scorer))) if self.resume else None
 
-    def write(self, part: str, state: State) -> None:
-        """Replace a part's file in one rename."""
+    def write(self, scorer: str, state: State) -> None:
+        """Replace a scorer's file in one rename."""
         if processes.rank():
             return
         tensors = {
@@ -80,15 +79,10 @@ class Checkpoints:
             for group, members in state.tensors.items()
             for name, each in members.items()
         }
-        content, draft = save(tensors, {"state": json.dumps(vars(state) | {"tensors": {}})}), self.folder / "draft"
+        content = save(tensors, {"state": json.dumps(vars(state) | {"tensors": {}})})
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / "lock"):
-                with draft.open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._path(part))
+            with replacing(self._path(scorer)) as draft:
+                draft.write_bytes(content)
         except OSError as error:
             raise TrieRecError(f"Cannot write to {self.folder}: {error}. Free some space, then add --resume.") from None
 
@@ -96,8 +90,8 @@ class Checkpoints:
         """Delete the folder, once the model is saved."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _path(self, part: str) -> Path:
-        return self.folder / f"{self.run}.{part}.safetensors"
+    def _path(self, scorer: str) -> Path:
+        return self.folder / f"{self.run}.{scorer}.safetensors"
 
     @staticmethod
     def _read(path: Path) -> State | None:
@@ -110,5 +104,5 @@ class Checkpoints:
                     group, _, name = key.partition("/")
                     state.tensors.setdefault(group, {})[name] = file.get_tensor(key).clone()
         except SafetensorError:
-            raise TrieRecError(f"{path} is damaged. Delete it, and that part is trained afresh.") from None
+            raise TrieRecError(f"{path} is damaged. Delete it, and that scorer is trained afresh.") from None
         return state

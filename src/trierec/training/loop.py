@@ -11,12 +11,12 @@ import numpy as np
 from torch import nn
 
 from trierec.config.settings import TrainingSettings
+from trierec.devices import seeded
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
 from trierec.training import processes
 from trierec.training.batching import Batcher
 from trierec.training.checkpoints import Checkpoints, State
-from trierec.training.devices import seeded
 from trierec.training.steps import Stepper
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ Validate = Callable[[], np.ndarray]
 
 @dataclass(frozen=True)
 class Plan:
-    """One part's training: its name, its number of steps, and the settings with its own rates filled in."""
+    """One scorer's training: its name, its number of steps, and the settings with its own rates filled in."""
 
     name: str
     steps: int

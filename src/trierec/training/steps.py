@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from trierec.config.settings import TrainingSettings
-from trierec.models.batch import Batch
+from trierec.devices import seeded, uses_bfloat16
+from trierec.scorers.batch import Batch
 from trierec.training import processes
 from trierec.training.batching import Batcher
-from trierec.training.devices import seeded, uses_bfloat16
 from trierec.training.optimizers import make_optimizers
 
 

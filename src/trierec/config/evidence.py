@@ -1,0 +1,62 @@
+"""Settings for what is counted or compared rather than learned. They are saved with a model, as all settings are."""
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from trierec.config.section import Section
+
+
+class EvidenceSettings(Section):
+    """Co-occurrence and content similarity."""
+
+    history: int = Field(default=20, ge=1, le=1000)
+    """The newest items of a history whose neighbours count."""
+
+    age_decay: float = Field(default=0.7, gt=0, le=1)
+    """In co-occurrence, the weight of a history's item is multiplied by this for each later event."""
+
+    reach: int = Field(default=10, ge=1, le=100)
+    """Two events of a user co-occur if they are at most this many events apart."""
+
+    gap_decay: float = Field(default=0.8, gt=0, le=1)
+    """The weight of such a pair is multiplied by this for each event between the two."""
+
+    content_temperature: float = Field(default=0.2, ge=0.02)
+    """Content similarities are divided by this. The lower it is, the more only close neighbours count."""
+
+    content_neighbours: int = Field(default=20, ge=1, le=1000)
+    """The most similar items that each item of a history puts forward."""
+
+
+class CountingSettings(Section):
+    """The baselines `cooccurrence` and `habit`."""
+
+    backward: NonNegativeFloat = 0.5
+    """The weight of a pair in reverse order."""
+
+    neighbours: PositiveInt = 200
+    """The strongest pairs that are kept for each item."""
+
+    pair_floor: PositiveFloat = 0.01
+    """Co-occurrence is divided by this before its logarithm is taken."""
+
+    habit_floor: PositiveFloat = 0.1
+    """The same for the strength of a habit."""
+
+    forgetting: NonNegativeFloat = 0.8
+    """A past event's weight in a habit is one over the number of visits since, to this power."""
+
+
+class ColdStartSettings(Section):
+    """Items that have content but no events yet."""
+
+    neighbours: int = Field(default=3, ge=1, le=100)
+    """The most similar trained items, whose scores stand in for those of a cold item."""
+
+    share: NonNegativeFloat = 0.6
+    """Cold items get this many times their share of the catalogue as their share of the top-10 places."""
+
+    least_share: float = Field(default=0.002, ge=0, le=1)
+    """The smallest share of those places that they get."""
+
+    most_share: float = Field(default=0.1, ge=0, le=1)
+    """The largest share."""

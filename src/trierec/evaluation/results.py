@@ -1,0 +1,67 @@
+"""A model's test figures, and the protocol that goes with every one of them."""
+
+from typing import Any
+
+import pandas as pd
+
+from trierec.config.settings import Settings
+from trierec.data.splits import Split
+from trierec.evaluation.metrics import means
+from trierec.evaluation.ranking import top_items
+from trierec.progress import Progress
+from trierec.ranking.fusion import FUSED, Fusion
+
+PROTOCOLS = {True: "seen_dropped", False: "seen_kept"}
+"""The name of the protocol, by `exclude_seen`."""
+
+
+def measure(fusion: Fusion, split: Split, progress: Progress) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Evaluate on the test queries under both protocols.
+
+    Returns:
+        The results, and what each user was recommended. The results have `users`, `beam` and, for each protocol,
+        `metrics`, each scorer's own under `parts`, and those of `tied` and `untied` targets under `groups`.
+    """
+    queries = split.test.sample(fusion.settings.test_users)
+    found = top_items(fusion, queries.histories, list(PROTOCOLS), progress)
+    results: dict[str, Any] = {"users": len(queries), "beam": fusion.settings.beam, "refitted": False}
+    ranked = pd.DataFrame({"user_num": queries.histories.users})
+    groups = {"tied": queries.tied.nonzero()[0], "untied": (~queries.tied).nonzero()[0]}
+    for exclude_seen, protocol in PROTOCOLS.items():
+        whole = found[exclude_seen].pop(FUSED)
+        parts = found[exclude_seen] if len(fusion.scorers) > 1 else {}
+        results[protocol] = {
+            "metrics": means(whole, queries.targets),
+            "parts": {name: means(items, queries.targets) for name, items in parts.items()},
+            "groups": {
+                name: {"users": len(rows)} | means(whole[rows], queries.targets.take(rows))
+                for name, rows in groups.items()
+                if 0 < len(rows) < len(queries)
+            },
+        }
+        ranked[protocol] = list(whole)
+    return results, ranked
+
+
+def describe_protocol(settings: Settings, results: dict[str, Any], exclude_seen: bool) -> str:
+    """Return the sentence that says how figures were measured."""
+    data = settings.data
+    clauses = [
+        "leave-one-out" if data.split == "leave-one-out" else f"split by time (last {data.time_share:.0%})",
+        "next basket" if data.baskets else "next item",
+        f"seen items {'dropped' if exclude_seen else 'kept'}",
+        "full ranking",
+        f"beam {max(results['beam'], 10)}" if settings.ensemble.tries else "",
+        f"last {data.keep_last} events per user" if data.keep_last else "",
+        f"{results['users']:,} test users",
+        "measured before the refit on all data" if results["refitted"] else "",
+    ]
+    return ", ".join(filter(None, clauses))
+
+
+def as_frame(name: str, settings: Settings, results: dict[str, Any], exclude_seen: bool) -> pd.DataFrame:
+    """Return one row for the whole model, then one for each scorer of a fused model."""
+    figures = results[PROTOCOLS[exclude_seen]]
+    rows = [{"model": each} | metrics for each, metrics in [(name, figures["metrics"]), *figures["parts"].items()]]
+    protocol = describe_protocol(settings, results, exclude_seen)
+    return pd.DataFrame(rows).assign(users=results["users"], exclude_seen=exclude_seen, protocol=protocol)

@@ -1,0 +1,126 @@
+"""Everything that a trained recommender consists of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from trierec.config.settings import Settings
+from trierec.data.merging import join
+from trierec.data.sequences import Sequences
+from trierec.data.splits import Split
+from trierec.ranking.cold_start import ColdStart
+from trierec.ranking.fusion import Fusion
+from trierec.ranking.weighted_sum import WeightedSum
+from trierec.scorers.base import Catalogue, Scorer
+from trierec.scorers.generator.network import Generator
+from trierec.semantic_ids.content import Features
+from trierec.semantic_ids.tokenizer import ItemTokenizer
+
+
+@dataclass(frozen=True)
+class Users:
+    """All that a model holds about individual users. A model can be saved without it.
+
+    Attributes:
+        ids: User IDs; a position is a `user_num`.
+        split: Their events, and which were held out.
+        ranked: What each evaluated test user was recommended: `user_num`, and a list of `item_num` for each of the
+            protocols `seen_dropped` and `seen_kept`.
+        pending: Events that came later and that no network has learned from, a sequence for each of `ids`. Users who
+            have no others come last, and are not in the split.
+    """
+
+    ids: pd.Series
+    split: Split
+    ranked: pd.DataFrame
+    pending: Sequences | None = None
+
+    @cached_property
+    def events(self) -> Sequences:
+        """Every event of every user."""
+        return self.split.sequences if self.pending is None else join(self.split.sequences, self.pending)[0]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is needed to build a scorer again, and to give a generator new items.
+
+    Attributes:
+        kind: The scorer's name in the registry.
+        source: What a generator's trie is made from: `ids`, `text`, `vectors` or `behaviour`.
+        tokenizer: What made that trie, unless the IDs were given.
+    """
+
+    kind: str
+    source: str | None = None
+    tokenizer: ItemTokenizer | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A trained model. It is never changed in place, so that requests can read it while its successor is made.
+
+    Attributes:
+        preset: The preset it was trained with.
+        method: The `--model` it was trained as, if any.
+        settings: With all that was left to the data filled in.
+        automatic: What those settings were before they were filled in.
+        items: The catalogue; a row's position is its `item_num`. Rows are only ever appended.
+        active: Whether each item can be recommended.
+        trending: Each item's recent popularity, for users of whom nothing is known.
+        text_columns: The catalogue columns that item vectors were made from.
+        scorers: By name, like `origins` and `weights`.
+        summary: The data's counts and rates.
+        results: The test figures: see `evaluation.results.measure`.
+        log: One record per round of each scorer's training.
+        added_items: How many of the last items came after the first training.
+        cold: The items that have no events yet, if the model has content to rank them by.
+    """
+
+    preset: str
+    method: str | None
+    seed: int
+    settings: Settings
+    automatic: dict[str, Any]
+    items: pd.DataFrame
+    active: np.ndarray
+    trending: np.ndarray
+    text_columns: list[str]
+    features: Features | None
+    scorers: dict[str, Scorer]
+    origins: dict[str, Origin]
+    weights: dict[str, float]
+    users: Users | None
+    summary: dict[str, Any]
+    results: dict[str, Any]
+    log: list[dict[str, Any]]
+    added_items: int = 0
+    cold: ColdStart | None = None
+
+    @property
+    def name(self) -> str:
+        """The method or, without one, the preset."""
+        return self.method or self.preset
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The training events of each item."""
+        return next(iter(self.scorers.values())).counts.cpu().numpy()
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """The items as scorers are told of them."""
+        return Catalogue(self.counts, content=self.features.values if self.features else None)
+
+    @property
+    def fusion(self) -> Fusion:
+        """The scorers as one ranker."""
+        return WeightedSum(self.scorers, self.settings.search, self.cold, self.weights)
+
+    @property
+    def generators(self) -> dict[str, Generator]:
+        """The scorers that have a trie, by name."""
+        return {name: cast(Generator, scorer) for name, scorer in self.scorers.items() if scorer.generates}

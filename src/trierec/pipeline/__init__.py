@@ -1,1 +1,0 @@
-"""The one place that wires the stages together: inputs, parts, their mix, and the figures."""

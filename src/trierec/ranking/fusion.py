@@ -1,0 +1,113 @@
+"""A model as a set of scorers: some propose items, all score them, and one ranking comes out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trierec.config.settings import SearchSettings
+from trierec.data.sequences import Sequences
+from trierec.ranking.cold_start import ColdStart
+from trierec.scorers.base import Ranking, Scorer
+from trierec.scorers.filters import Filter
+
+FUSED = "fusion"
+"""What the ranking by all scorers together is called, beside their own."""
+
+CPU_SLOTS = 800
+"""The history items in a batch on a CPU, padding included."""
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """Scorers by name, how widely they search, and the items that have no events yet."""
+
+    scorers: dict[str, Scorer]
+    settings: SearchSettings
+    cold: ColdStart | None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the scorers are."""
+        return next(iter(self.scorers.values())).device
+
+    @property
+    def items(self) -> int:
+        """The size of the catalogue."""
+        return len(next(iter(self.scorers.values())).counts)
+
+    def made_exact(self) -> Self:
+        """Return the same with an exact search, which is in float32."""
+        return replace(self, settings=self.settings.model_copy(update={"exact": True, "precision": "float32"}))
+
+    def rank(self, histories: Sequences, k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
+        """Return, under each filter, the top `k` of each scorer that proposes and, as `FUSED`, of the whole model."""
+        raise NotImplementedError
+
+    def chunks(self, histories: Sequences, k: int) -> Iterator[np.ndarray]:
+        """Yield the rows of batches of similar length, each small enough for the processor's cache."""
+        on_cpu, widest = self.device.type == "cpu", max(k, self.settings.beam)
+        size = max((2048 if on_cpu else 32_768) // max(widest, 16), 1)
+        if self.settings.exact:
+            # At worst, an exact search is as wide as the catalogue.
+            size = max(min(size // 4, 400_000 // self.items), 1)
+        order = np.argsort(histories.lengths, kind="stable")
+        slots = np.minimum(histories.lengths[order], max(scorer.history for scorer in self.scorers.values()))
+        most_slots, start = CPU_SLOTS if on_cpu else 16 * CPU_SLOTS, 0
+        while start < len(order):
+            lengths = slots[start : start + size]
+            count = max(int((lengths * np.arange(1, len(lengths) + 1) <= most_slots).sum()), 1)
+            yield order[start : start + count]
+            start += count
+
+    def precision(self, name: str) -> torch.autocast:
+        """Return the context in which a scorer computes."""
+        lower = self.settings.precision == "bfloat16" and self.scorers[name].generates
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=lower)
+
+    def encode(self, histories: Sequences) -> dict[str, Any]:
+        """Return each scorer's state."""
+        states = {}
+        for name, scorer in self.scorers.items():
+            with self.precision(name):
+                states[name] = scorer.encode(histories)
+        return states
+
+    def propose(self, states: dict[str, Any], k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
+        """Return, under each filter, what the scorers of `states` propose. Beside a generator, none scans too much."""
+        scans = self.items <= self.settings.scan_limit or not any(each.generates for each in self.scorers.values())
+        proposals: list[dict[str, Ranking]] = [{} for _ in filters]
+        for name, state in states.items():
+            if scans or not self.scorers[name].scans:
+                with self.precision(name):
+                    rankings = self.scorers[name].propose(state, k, filters, self.settings)
+                for found, ranking in zip(proposals, rankings, strict=True):
+                    found[name] = ranking
+        return proposals
+
+    def propose_cold(
+        self, histories: Sequences, states: dict[str, Any], best: Ranking, k: int, allowed: Filter
+    ) -> list[Ranking]:
+        """Return cold items that pass: those like the history or its `best` items, and those that content favours."""
+        assert self.cold is not None
+        readers = {name: state for name, state in states.items() if self.scorers[name].reads_content}
+        only_cold = allowed.within(self.cold.mask.to(self.device), len(histories))
+        return [self.cold.propose(histories, best, k, allowed), *self.propose(readers, k, [only_cold])[0].values()]
+
+
+def union(rankings: Sequence[Ranking]) -> tuple[Tensor, Tensor]:
+    """Return each query's distinct items in ascending order, padded on the left with 0, and which places are real."""
+    items = torch.cat([items.masked_fill(scores == -torch.inf, -1) for items, scores in rankings], 1).sort(1).values
+    items[:, 1:].masked_fill_(items[:, 1:] == items[:, :-1], -1)
+    items = items.sort(1).values[:, -max(int((items >= 0).sum(1).max()), 1) :]
+    return items.clamp(min=0), items >= 0
+
+
+def best_of(rankings: Sequence[Ranking], k: int) -> Ranking:
+    """Merge lists that share no item. At a tie the earlier place wins."""
+    items, scores = (torch.cat(each, 1) for each in zip(*rankings, strict=True))
+    scores, places = scores.sort(dim=1, descending=True, stable=True)
+    return items.gather(1, places[:, :k]), scores[:, :k]

@@ -1,0 +1,1 @@
+"""Whatever scores items: the contract in `base`, and the scorers that `registry` names."""

@@ -1,0 +1,1 @@
+"""The rivals that `--model` names: networks that know items by ID alone, and plain counting."""

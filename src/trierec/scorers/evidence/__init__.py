@@ -1,0 +1,1 @@
+"""Scorers that count events or compare content, and learn nothing."""

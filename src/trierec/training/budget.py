@@ -1,0 +1,75 @@
+"""How long each scorer trains, and the settings that follow from the shape of the data."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trierec.config.presets import override
+from trierec.config.settings import Settings
+from trierec.data.dataset import Dataset
+
+GENERATOR_EPOCHS, GENERATOR_TARGETS = 12, 1_200_000
+"""A generator's epochs, and the targets after which a large log gets fewer."""
+
+DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
+"""The same for a dense scorer or an item-ID baseline."""
+
+
+def follow_data(settings: Settings, dataset: Dataset) -> Settings:
+    """Fill in the settings that were left to the data. Only the training events are looked at."""
+    lengths = dataset.split.training.lengths
+    levels = math.ceil(math.log(2 * len(dataset.items), settings.tokenizer.codes))
+    events_per_item = lengths.sum() / len(dataset.items)
+    dropout = float(np.clip(0.55 - 0.125 * math.log(events_per_item / 12), 0.1, 0.55))
+    chosen = {
+        "dense.input_dropout": round(dropout, 2),
+        "dense.dropout": round(0.43 * dropout, 2),
+        "data.baskets": dataset.summary["baskets"],
+        "data.exclude_seen": not dataset.summary["users_repeat"],
+        "ensemble.habits": dataset.summary["users_repeat"],
+        "dense.history": int(np.clip(np.median(lengths), 20, 50)),
+        "tokenizer.levels": min(max(levels, 2), 16),
+    }
+    tree = settings.model_dump()
+    return override(settings, {key: value for key, value in chosen.items() if _get(tree, key) is None})
+
+
+def epochs_for(settings: Settings, generator: bool, targets: int, effort: float = 1.0) -> float:
+    """Return a scorer's epochs. Past a certain size of log, the work grows more slowly than the size."""
+    if asked := (settings.model if generator else settings.dense).epochs or settings.training.epochs:
+        return asked
+    epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)
+    wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** 0.6)
+    return round(wanted) if wanted >= 1 else wanted
+
+
+@dataclass
+class Clock:
+    """Shares out a time budget. What one scorer leaves or overruns goes to, or comes from, those after it.
+
+    Attributes:
+        seconds: The budget, which runs from `started`.
+        claims: The weight of each scorer that is still to train.
+    """
+
+    seconds: float
+    started: float = field(default_factory=time.monotonic)
+    claims: dict[str, float] = field(default_factory=dict)
+
+    def share_out(self, claims: dict[str, float]) -> None:
+        """Name the scorers. If encoding the text has used up the budget, training still gets a quarter of it."""
+        self.claims = claims
+        self.started = max(self.started, time.monotonic() - 0.75 * self.seconds)
+
+    def take(self, name: str) -> float:
+        """Return the seconds for a scorer's steps. A fifth of the time left is kept for validation and the test."""
+        claim = self.claims.pop(name, 1.0)
+        left = self.started + self.seconds - time.monotonic()
+        return 0.8 * max(left, 0.02 * self.seconds) * claim / (claim + sum(self.claims.values()))
+
+
+def _get(tree: dict, key: str) -> object:
+    section, name = key.split(".")
+    return tree[section][name]

@@ -1,0 +1,62 @@
+"""Training a generator towards a dense scorer's probabilities as well as the true item."""
+
+import torch
+from torch import Tensor, nn
+
+from trierec.scorers.batch import Batch
+from trierec.scorers.dense import VectorScorer
+from trierec.scorers.generator.network import Generator
+from trierec.scorers.layers import working
+
+LEVELS = 2
+"""The levels that are distilled; deeper nodes have few children."""
+
+MOST_ITEMS = 16_384
+"""The teacher scores a weighted sample of a larger catalogue."""
+
+CHUNK = 64
+"""Targets whose scores of the catalogue are held at once, so that they stay in the processor's cache."""
+
+
+class Distilled(nn.Module):
+    """A generator's loss, with a share of each target replaced by the teacher's mass on the node's children."""
+
+    def __init__(self, generator: Generator, teacher: VectorScorer) -> None:
+        super().__init__()
+        self.generator = generator
+        # In a tuple, so that the teacher is neither trained nor put in training mode.
+        self._teacher = (teacher.eval(),)
+
+    def forward(self, batch: Batch) -> Tensor:
+        forced, share = self.generator.force(batch), self.generator.settings.distillation
+        loss = self.generator.total_loss(forced)
+        for level, mass in enumerate(self.masses(batch, forced.targets)):
+            log_probs = forced.log_probs[level].nan_to_num(neginf=0.0)
+            loss = loss - share * ((mass * log_probs).sum(-1).mean() + forced.loss[level])
+        return loss
+
+    @torch.no_grad()
+    def masses(self, batch: Batch, targets: Tensor) -> list[Tensor]:
+        """Return, for each level, the teacher's distribution over the children of each target's node."""
+        teacher, trie = self._teacher[0], self.generator.trie
+        states = teacher.states(batch)[:, -targets.shape[1] :][targets >= 0]
+        targets, levels = targets[targets >= 0], min(LEVELS, trie.levels)
+        items, chances = teacher.sample_items(MOST_ITEMS)
+        items, chances = torch.cat([items, targets]).unique(), chances.index_fill(0, targets, 1.0)
+        items = items[trie.paths[items, -1].argsort()]
+        vectors, offsets = working(teacher.table[items]), -chances[items, None].log()
+        # The children that a level's targets choose among, as places in the list of nodes with a sampled item.
+        plans = []
+        for level in range(levels):
+            nodes, counts = trie.paths[items, level + 1].unique_consecutive(return_counts=True)
+            children, real = trie.branches(trie.paths[targets, level])
+            places = torch.searchsorted(nodes, children).clamp_(max=len(nodes) - 1)
+            plans.append((counts.cumsum(0) - counts, places, real & (nodes[places] == children)))
+        rows, masses = torch.arange(len(items), device=items.device), [real.float() for _, _, real in plans]
+        for first in range(0, len(targets), CHUNK):
+            chunk = slice(first, first + CHUNK)
+            # Cosine logits are bounded, so the exponent cannot overflow.
+            mass = (vectors @ states[chunk].T).float().add_(offsets).exp_()
+            for (starts, places, _), found in zip(plans, masses, strict=True):
+                found[chunk] *= nn.functional.embedding_bag(rows, mass, starts, mode="sum").T.gather(1, places[chunk])
+        return [found / found.sum(-1, keepdim=True) for found in masses]

@@ -1,0 +1,55 @@
+"""From the user's files to a data set and the descriptions of its items."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trierec.config.settings import Settings
+from trierec.data.catalogues import read_catalogue
+from trierec.data.dataset import Dataset, make_dataset
+from trierec.data.logs import read_log
+from trierec.data.tables import Source
+from trierec.errors import TrieRecError
+from trierec.semantic_ids.content import GIVEN, Content, read_content
+
+
+def read_inputs(
+    interactions: Source,
+    items: Source | None,
+    embeddings: Source | None,
+    semantic_ids: Source | None,
+    settings: Settings,
+    seed: int,
+) -> tuple[Dataset, Content]:
+    """Read everything and split the log. Text is not encoded yet, so that a mistake shows before the slow steps.
+
+    Raises:
+        TrieRecError: A file is unreadable, or a table of vectors or IDs lacks an item.
+    """
+    log = read_log(interactions, settings.data, None if items is None else read_catalogue(items, settings.data))
+    content, lacking = read_content(log.items, settings, embeddings, semantic_ids)
+    dataset = make_dataset(log, settings.data, content.keys(log.items), seed)
+    rows = dataset.items.index.to_numpy()
+    if (missing := dataset.items["item_id"].to_numpy()[lacking[rows]]).size:
+        raise TrieRecError(
+            f"The given vectors or semantic IDs lack {len(missing):,} of the {len(rows):,} items, such as "
+            f"{np.sort(missing)[0]}. Give a row for every item, or leave those items out with data.item_rules."
+        )
+    catalogue = dataset.items.drop(columns=list(GIVEN), errors="ignore").reset_index(drop=True)
+    return replace(dataset, items=catalogue), content.take(rows)
+
+
+def describe_data(summary: dict[str, Any]) -> str:
+    """Return a data set's summary as a few lines to read."""
+    lines = [
+        "{users:,} users, {items:,} items, {events:,} events (median {median_length:g} per user); "
+        "{repeat_rate:.1%} are repeats and {tie_rate:.1%} share the timestamp before.".format(**summary),
+        "{training_events:,} events to train on; the next {unit} of {test_users:,} users is held out for test.".format(
+            unit="basket" if summary["baskets"] else "item", **summary
+        ),
+    ]
+    if dropped := summary["dropped"]:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        lines.append(f"Dropped {sum(dropped.values()):,} of {summary['rows']:,} rows ({reasons}).")
+    return "\n".join(lines + summary["notes"])

@@ -1,0 +1,1 @@
+"""Changing a trained model: live events, the nightly update and catalogue changes."""

@@ -1,0 +1,85 @@
+"""Adding, changing and removing the items of a trained model."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from trierec.data.catalogues import read_catalogue
+from trierec.data.ids import IdIndex
+from trierec.data.logs import passing_items
+from trierec.data.merging import merge_items, named_like
+from trierec.data.tables import Source
+from trierec.errors import TrieRecError
+from trierec.model import Model
+from trierec.progress import Progress
+from trierec.scorers.base import Catalogue
+from trierec.semantic_ids.content import GIVEN
+from trierec.updates.cold_start import with_cold_start
+from trierec.updates.new_items import NewItems, read_given
+
+logger = logging.getLogger(__name__)
+
+
+def add_items(
+    model: Model, source: Source, embeddings: Source | None, semantic_ids: Source | None, progress: Progress
+) -> Model:
+    """Return a model with a table's new items added, its known ones changed, and its removed ones brought back."""
+    table = named_like(read_catalogue(source, model.settings.data), model.items)
+    items, passing = merged_catalogue(model, table)
+    grown = with_catalogue(NewItems(model, items, *read_given(items, table, embeddings, semantic_ids), None, progress))
+    rows, active = IdIndex(items["item_id"]).find(table["item_id"]), grown.active.copy()
+    rows = rows[rows >= 0]
+    active[rows] = passing[rows]
+    if left_out := len(table) - passing[rows].sum():
+        logger.warning("The model's item rules leave out %d of the %d items.", left_out, len(table))
+    return with_cold_start(replace(grown, active=active))
+
+
+def remove_items(model: Model, ids: Sequence) -> Model:
+    """Return a model that never recommends these items. They keep their semantic IDs, and still count in histories."""
+    rows = IdIndex(model.items["item_id"]).find(ids)
+    if unknown := [id for id, row in zip(ids, rows, strict=True) if row < 0]:
+        raise TrieRecError(
+            f"The catalogue lacks {len(unknown):,} of the items to remove, such as {unknown[0]!r}, so none was "
+            "removed. Check the IDs against `trierec items export`."
+        )
+    active = model.active.copy()
+    active[rows] = False
+    return replace(model, active=active)
+
+
+def merged_catalogue(model: Model, table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """Merge a table into the catalogue, but for new items that fail the item rules. Also mark the items that pass."""
+    table = table.drop(columns=list(GIVEN), errors="ignore")
+    items = merge_items(model.items, table)
+    passing = passing_items(items, model.settings.data)
+    if passing[len(model.items) :].all():
+        return items, passing
+    # Merged again, so that an item that is left out cannot change the type of a column.
+    rows = IdIndex(items["item_id"]).find(table["item_id"])
+    items = merge_items(model.items, table[passing[rows] | (rows < len(model.items))])
+    return items, np.append(passing[: len(model.items)], np.ones(len(items) - len(model.items), dtype=bool))
+
+
+def with_catalogue(new_items: NewItems) -> Model:
+    """Return the model with its next catalogue. `with_cold_start` has to follow."""
+    model, features = new_items.model, new_items.features
+    added = (0, len(new_items.items) - len(model.items))
+    content = features.values if features else None
+    catalogue = Catalogue(np.pad(model.counts, added), content=content, nearest=new_items.nearest)
+    scorers = {
+        name: scorer.grown(replace(catalogue, codes=new_items.codes(name) if scorer.generates else None))
+        for name, scorer in model.scorers.items()
+    }
+    return replace(
+        model,
+        items=new_items.items,
+        active=np.pad(model.active, added, constant_values=True),
+        trending=np.pad(model.trending, added),
+        features=features,
+        scorers=scorers,
+        added_items=model.added_items + added[1],
+    )
