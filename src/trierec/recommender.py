@@ -13,8 +13,8 @@ import pandas as pd
 from trierec.config.presets import override, resolve
 from trierec.config.settings import Settings
 from trierec.data.ids import spell
+from trierec.data.io.tables import Source
 from trierec.data.logs import read_events
-from trierec.data.tables import Source
 from trierec.devices import pick_device
 from trierec.errors import TrieRecError
 from trierec.evaluation import results

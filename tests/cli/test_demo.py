@@ -3,7 +3,7 @@ import pandas as pd
 
 from trierec import Recommender
 from trierec.cli import demo
-from trierec.data import demo as shop
+from trierec.data.datasets import demo as shop
 from trierec.semantic_ids import content
 
 

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pandas as pd
 import pytest
 
-from trierec.data.amazon import read_products, read_reviews
 from trierec.data.core import k_core
+from trierec.data.datasets.amazon import read_products, read_reviews
 from trierec.data.public import load_public
 from trierec.errors import TrieRecError
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from python_calamine import CalamineWorkbook
 
 from trierec.data.catalogues import read_catalogue
-from trierec.data.tables import read_table
-from trierec.data.writing import check_writable, write_table
+from trierec.data.io.tables import read_table
+from trierec.data.io.writing import check_writable, write_table
 from trierec.errors import TrieRecError
 
 ITEMS = pd.DataFrame(

@@ -23,7 +23,7 @@ def compare(
     ] = None,
 ) -> None:
     """Show models side by side, each against the first, with 95% intervals."""
-    from trierec.data.writing import check_writable, write_table
+    from trierec.data.io.writing import check_writable, write_table
 
     if out is not None:
         check_writable(out)

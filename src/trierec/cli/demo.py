@@ -30,7 +30,7 @@ def demo(
 
     if out is not None:
         check_target(out)
-    from trierec.data.demo import make_shop
+    from trierec.data.datasets.demo import make_shop
     from trierec.recommender import Recommender
 
     print("This shop is generated: its items, users and figures are not real.\n")

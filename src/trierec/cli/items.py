@@ -51,7 +51,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write; the suffix is the format.")],
 ) -> None:
     """Write every item's semantic ID."""
-    from trierec.data.writing import check_writable, write_table
+    from trierec.data.io.writing import check_writable, write_table
 
     check_writable(out)
     from trierec.recommender import Recommender

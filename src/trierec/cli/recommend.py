@@ -36,7 +36,7 @@ def recommend(
     if history and histories:
         raise TrieRecError("--history and --histories cannot be combined. Give one of them.")
     from trierec.data.catalogues import read_id_list
-    from trierec.data.writing import check_writable, write_table
+    from trierec.data.io.writing import check_writable, write_table
 
     if out is not None:
         check_writable(out)

@@ -13,7 +13,7 @@ from trierec.config.reading import ReadingSettings
 from trierec.data.cells import is_text, tidy, typed
 from trierec.data.columns import CATALOGUE_ITEM, EMBEDDING, SEMANTIC_ID, Role, key
 from trierec.data.ids import clean_ids
-from trierec.data.tables import (
+from trierec.data.io.tables import (
     JSON_SUFFIXES,
     PARQUET_SUFFIXES,
     WORKBOOK_SUFFIXES,

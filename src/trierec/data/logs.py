@@ -14,8 +14,8 @@ from trierec.data.cells import is_text, tidy, typed
 from trierec.data.columns import ITEM, TIME, USER, descriptive, find_column, key
 from trierec.data.conditions import ConditionIndex, matches
 from trierec.data.ids import clean_ids, same_type
+from trierec.data.io.tables import Source, describe, read_table
 from trierec.data.log_items import append_items, summarise_items
-from trierec.data.tables import Source, describe, read_table
 from trierec.data.times import to_seconds
 from trierec.errors import TrieRecError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from trierec.data.writing import write_table
+from trierec.data.io.writing import write_table
 from trierec.errors import TrieRecError
 from trierec.reproduce import documents, records
 from trierec.reproduce.figure import draw

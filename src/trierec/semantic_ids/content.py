@@ -9,7 +9,7 @@ from trierec.config.settings import Settings
 from trierec.data.catalogues import read_embeddings, read_semantic_ids
 from trierec.data.dataset import hashes
 from trierec.data.ids import IdIndex
-from trierec.data.tables import Source
+from trierec.data.io.tables import Source
 from trierec.errors import TrieRecError
 from trierec.progress import Progress
 from trierec.semantic_ids.sentences import embed_texts

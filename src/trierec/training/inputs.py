@@ -8,8 +8,8 @@ import numpy as np
 from trierec.config.settings import Settings
 from trierec.data.catalogues import read_catalogue
 from trierec.data.dataset import Dataset, make_dataset
+from trierec.data.io.tables import Source
 from trierec.data.logs import read_log
-from trierec.data.tables import Source
 from trierec.errors import TrieRecError
 from trierec.semantic_ids.content import GIVEN, Content, read_content
 

@@ -9,9 +9,9 @@ import pandas as pd
 
 from trierec.data.catalogues import read_catalogue
 from trierec.data.ids import IdIndex
+from trierec.data.io.tables import Source
 from trierec.data.logs import passing_items
 from trierec.data.merging import merge_items, named_like
-from trierec.data.tables import Source
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.progress import Progress

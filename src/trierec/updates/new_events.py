@@ -11,10 +11,10 @@ from trierec.data.catalogues import read_catalogue
 from trierec.data.columns import is_id, key
 from trierec.data.dataset import to_sequences
 from trierec.data.ids import IdIndex
+from trierec.data.io.tables import Source
 from trierec.data.logs import passing_items, read_log
 from trierec.data.merging import extend_ids, merge_items, named_like, unknown_events
 from trierec.data.sequences import Sequences
-from trierec.data.tables import Source
 from trierec.errors import TrieRecError
 from trierec.model import Model, Users
 from trierec.updates.catalogue import merged_catalogue

@@ -10,7 +10,7 @@ import pandas as pd
 from trierec.data.catalogues import read_embeddings, read_semantic_ids
 from trierec.data.dataset import hashes
 from trierec.data.ids import IdIndex
-from trierec.data.tables import Source
+from trierec.data.io.tables import Source
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.progress import Progress

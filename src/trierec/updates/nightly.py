@@ -11,10 +11,10 @@ from trierec.config.presets import flatten, override
 from trierec.config.reading import ReadingSettings
 from trierec.config.settings import Settings
 from trierec.data.dataset import summarise
+from trierec.data.io.tables import Source
 from trierec.data.merging import join
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Queries, Split
-from trierec.data.tables import Source
 from trierec.errors import TrieRecError
 from trierec.evaluation.metrics import DEPTH, means
 from trierec.evaluation.results import measure

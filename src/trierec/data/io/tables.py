@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trierec.data.grids import read_delimited, read_movielens, read_workbook
-from trierec.data.records import read_json
+from trierec.data.io.delimited import read_delimited, read_movielens, read_workbook
+from trierec.data.io.records import read_json
 from trierec.errors import TrieRecError
 
 

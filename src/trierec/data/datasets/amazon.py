@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from trierec.data.cells import parse_numbers, tidy
-from trierec.data.records import iter_records
-from trierec.data.tables import format_suffix, open_text, read_table
+from trierec.data.io.records import iter_records
+from trierec.data.io.tables import format_suffix, open_text, read_table
 
 _URLS = {
     "2014": (
