@@ -1,8 +1,11 @@
 """User and item IDs: text stays as typed, integers stay integers, and a whole float is the integer."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from numbers import Real
+from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -25,6 +28,42 @@ def spell(id: object) -> str:
     if isinstance(id, bytes):
         return id.decode() if id.isascii() and id.decode().isprintable() else id.hex()
     return str(id)
+
+
+def id_list(ids: Any, what: str) -> list:
+    """Return a caller's collection of IDs as a list of plain values. A set is sorted; a missing ID becomes None.
+
+    Args:
+        ids: A list, tuple, set, generator, array, tensor or series, or any of these or a frame with one column.
+        what: How a message refers to the argument.
+
+    Raises:
+        TrieRecError: It is anything else, such as one string, nested lists or a mask of truth values.
+    """
+    cure = "Give a list, array, tensor, series or one-column frame of IDs."
+    if len(getattr(ids, "shape", ())) == 2 and hasattr(ids, "columns"):
+        if ids.shape[1] != 1:
+            raise TrieRecError(f"{what} is a frame with {ids.shape[1]} columns. Give only the column of IDs.")
+        ids = ids.iloc[:, 0] if isinstance(ids, pd.DataFrame) else ids[getattr(ids, "column_names", ids.columns)[0]]
+    if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0:
+        raise TrieRecError(f"{what} is {repr(ids)[:60]}, not a list of IDs. {cure}")
+    values = []
+    for cell in sorted(ids, key=spell) if isinstance(ids, set | frozenset) else _python(ids):
+        if type(cell) not in (str, int):
+            cell = _python(cell)
+            cell = _python(cell[0]) if isinstance(cell, list | tuple) and len(cell) == 1 else cell
+            if cell is None or cell is pd.NA or (isinstance(cell, float) and cell != cell):
+                cell = None
+            elif isinstance(cell, bool) or not isinstance(cell, str | bytes | Real | Decimal | UUID):
+                raise TrieRecError(f"{what} holds {repr(cell)[:60]}, which is not an ID. {cure}")
+        values.append(cell)
+    return values
+
+
+def _python(value: Any) -> Any:
+    """Return an array, tensor or series, or one cell of it, as Python values."""
+    method = next((name for name in ("tolist", "to_list", "to_pylist") if hasattr(type(value), name)), None)
+    return value if method is None else getattr(value, method)()
 
 
 def clean_ids(column: pd.Series, what: str = "IDs") -> pd.Series:
