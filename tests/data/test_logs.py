@@ -215,3 +215,21 @@ def test_parquet_without_rows(tmp_path):
     pd.DataFrame(RECORDS).head(0).to_parquet(tmp_path / "log.parquet")
     with pytest.raises(TrieRecError, match="no rows"):
         read_log(tmp_path / "log.parquet")
+
+
+@pytest.mark.parametrize("name", ["event", "Event Type", "event_name", "action", "type"])
+def test_event_types_are_recognised(name):
+    frame = pd.DataFrame(RECORDS).assign(**{name: ["view", " cart", ""]})
+    assert read_log(frame).events["event"].fillna("?").tolist() == ["view", "cart", "?"]
+    assert list(read_events(frame)) == ["user_id", "item_id", "timestamp", "event"]
+
+
+def test_a_column_of_event_ids_is_no_event_type():
+    frame = pd.DataFrame({"user_id": 1, "item_id": 2, "timestamp": range(100), "event": range(100)})
+    assert "event" not in read_log(frame).events
+
+
+def test_live_events_may_lack_their_time():
+    frame = pd.DataFrame({"user_id": "u", "item_id": "a", "timestamp": ["2024-01-31", None, None]})
+    assert read_events(frame, keep_untimed=True)["timestamp"].isna().tolist() == [False, True, True]
+    assert len(read_events(frame)) == 1

@@ -22,6 +22,9 @@ class ReadingSettings(Section):
     time_column: str | None = None
     """The log's column of times. Unset, a usual name such as InvoiceDate or unixReviewTime is recognised."""
 
+    event_column: str | None = None
+    """The log's column of event types, such as view and purchase. Unset, a usual name such as event_type is used."""
+
     time_format: str | None = None
     """How times are written: seconds, milliseconds, microseconds, nanoseconds, day-first, month-first, excel (days),
     or a strptime format; order takes the order of the rows instead. Unset, it is inferred where that is safe."""

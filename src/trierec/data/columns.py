@@ -88,6 +88,7 @@ TIME = Role(
         "createdat created occurredat purchasedat orderedat reviewtime",
     ),
 )
+EVENT = Role("event", "event_column", ("event eventtype eventname", "action actiontype behaviortype behavior", "type"))
 EMBEDDING = Role("embedding", None, ("embedding", "embeddings vector emb itememb itemembedding"))
 SEMANTIC_ID = Role("semantic_id", None, ("semanticid", "semanticids sid codes"))
 

@@ -11,7 +11,7 @@ from pandas.api.types import is_numeric_dtype
 from trierec.config.reading import ReadingSettings
 from trierec.data.catalogues import DEFAULTS, typed_column
 from trierec.data.cells import is_text, tidy, typed
-from trierec.data.columns import ITEM, TIME, USER, descriptive, find_column, key
+from trierec.data.columns import EVENT, ITEM, TIME, USER, descriptive, find_column, key
 from trierec.data.conditions import ConditionIndex, matches
 from trierec.data.ids import clean_ids, same_type
 from trierec.data.io.tables import Source, describe, read_table
@@ -28,11 +28,13 @@ class Log:
     """A log as read.
 
     Attributes:
-        events: `user_id`, `item_id` and `timestamp` (float64 Unix seconds, or positions), in file order.
+        events: `user_id`, `item_id` and `timestamp` (float64 Unix seconds, or positions), in file order. If the
+            log has event types, they are the text column `event`.
         items: The catalogue after the item rules. It has every item of `events`, under IDs of the same type.
         rows: The rows read, which is the events plus the dropped rows.
         dropped: The rows left out, counted by the first reason that applied.
         notes: Sentences worth showing to the user.
+        chosen: What was decided from the content and a later file needs again, as settings by their keys.
     """
 
     events: pd.DataFrame
@@ -40,6 +42,7 @@ class Log:
     rows: int
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    chosen: dict[str, Any] = field(default_factory=dict)
 
 
 def read_log(source: Source, settings: ReadingSettings = DEFAULTS, items: pd.DataFrame | None = None) -> Log:
@@ -83,12 +86,12 @@ def read_log(source: Source, settings: ReadingSettings = DEFAULTS, items: pd.Dat
     return Log(events, items, len(rows.table), rows.dropped, notes)
 
 
-def read_events(source: Source, settings: ReadingSettings = DEFAULTS) -> pd.DataFrame:
+def read_events(source: Source, settings: ReadingSettings = DEFAULTS, *, keep_untimed: bool = False) -> pd.DataFrame:
     """Read a log for a trained model: `user_id`, `item_id` and, if the log has times, `timestamp` in seconds.
 
     Row rules apply where the file has their columns. Item rules do not, since they belong to the catalogue.
     """
-    rows = _Rows(source, settings, lenient=True)
+    rows = _Rows(source, settings, lenient=True, keep_untimed=keep_untimed)
     return rows.events() if rows.times else rows.events().drop(columns="timestamp")
 
 
@@ -119,7 +122,13 @@ class _Rows:
     """
 
     def __init__(
-        self, source: Source, settings: ReadingSettings, *, describe_items: bool = False, lenient: bool = False
+        self,
+        source: Source,
+        settings: ReadingSettings,
+        *,
+        describe_items: bool = False,
+        lenient: bool = False,
+        keep_untimed: bool = False,
     ) -> None:
         self.where = describe(source, "the log")
         self.settings, self.describe_items, self.lenient = settings, describe_items, lenient
@@ -138,7 +147,8 @@ class _Rows:
             if name not in self.times:
                 self._apply(name, self._rule_column(name, condition), condition)
         self.seconds = self._read_times()
-        self.drop_kept("no time", np.isnan(self.seconds[self.keep]))
+        if not keep_untimed:
+            self.drop_kept("no time", np.isnan(self.seconds[self.keep]))
         for name, condition in self.rules:
             if name in self.times:
                 self._apply(name, pd.Series(pd.to_datetime(self.seconds, unit="s", errors="coerce")), condition)
@@ -171,7 +181,9 @@ class _Rows:
             found = [find_column(name, columns, self.where) for name in wanted]
             self.item_columns = [name for name in found if name not in (self.user, self.item, "item_id")]
         self.quantities = [name for name in columns if key(name) in _QUANTITIES]
-        ruled = [name for name, _ in self.rules]
+        self.event = named(settings.event_column)
+        self.kinds = [find_column(self.event, columns, self.where)] if self.event else EVENT.candidates(columns)
+        ruled = [name for name, _ in self.rules] + self.kinds
         return list(dict.fromkeys([self.user, self.item, *self.times, *ruled, *self.item_columns, *self.quantities]))
 
     def _rule_column(self, name: str, condition: Any) -> pd.Series:
@@ -210,7 +222,13 @@ class _Rows:
     def events(self) -> pd.DataFrame:
         """Return the kept rows as `user_id`, `item_id` and `timestamp`."""
         events = self.table[[self.user, self.item]].set_axis(["user_id", "item_id"], axis=1)
-        events = events.assign(timestamp=self.seconds)[self.keep].reset_index(drop=True)
+        events = events.assign(timestamp=self.seconds)
+        for name in self.kinds:
+            kinds = tidy(self.table[name]).astype("str").str.strip()
+            if self.event or kinds.nunique() in range(1, 61):
+                events["event"] = kinds.mask(kinds == "")
+                break
+        events = events[self.keep].reset_index(drop=True)
         events.attrs = {}
         return events.astype({name: "int64" for name in ("user_id", "item_id") if not is_text(events[name])})
 
