@@ -1,6 +1,6 @@
 """Everything that a trained recommender consists of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.settings import Settings
+from trierec.data.event_types import EventTypes
 from trierec.data.merging import join
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.ranking.cold_start import ColdStart
+from trierec.ranking.evidence_fusion import EvidenceFusion
 from trierec.ranking.fusion import Fusion
 from trierec.ranking.weighted_sum import WeightedSum
+from trierec.ranking.weighting import Weighting
 from trierec.scorers.base import Catalogue, Scorer
 from trierec.scorers.generator.network import Generator
 from trierec.semantic_ids.content import Features
@@ -61,7 +64,9 @@ class Origin:
 
 @dataclass(frozen=True)
 class Model:
-    """A trained model. It is never changed in place, so that requests can read it while its successor is made.
+    """A trained model. It is not changed in place, so that requests can read it while its successor is made.
+
+    The one exception is an `Observer`'s own copy, whose live counts follow the events.
 
     Attributes:
         preset: The preset it was trained with.
@@ -71,13 +76,16 @@ class Model:
         items: The catalogue; a row's position is its `item_num`. Rows are only ever appended.
         active: Whether each item can be recommended.
         trending: Each item's recent popularity, for users of whom nothing is known.
+        newest: The time of the newest event.
         text_columns: The catalogue columns that item vectors were made from.
-        scorers: By name, like `origins` and `weights`.
+        scorers: By name, like `origins`.
+        weighting: What weighs their evidence, unless the model has a single scorer or has `weights`.
         summary: The data's counts and rates.
         results: The test figures: see `evaluation.results.measure`.
         log: One record per round of each scorer's training.
         added_items: How many of the last items came after the first training.
         cold: The items that have no events yet, if the model has content to rank them by.
+        weights: In a fused model that was first saved in format 1, each scorer's weight in a fixed sum.
     """
 
     preset: str
@@ -88,17 +96,19 @@ class Model:
     items: pd.DataFrame
     active: np.ndarray
     trending: np.ndarray
+    newest: float
     text_columns: list[str]
     features: Features | None
     scorers: dict[str, Scorer]
     origins: dict[str, Origin]
-    weights: dict[str, float]
+    weighting: Weighting | None
     users: Users | None
     summary: dict[str, Any]
     results: dict[str, Any]
     log: list[dict[str, Any]]
     added_items: int = 0
     cold: ColdStart | None = None
+    weights: dict[str, float] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -115,10 +125,17 @@ class Model:
         """The items as scorers are told of them."""
         return Catalogue(self.counts, content=self.features.values if self.features else None)
 
-    @property
+    @cached_property
     def fusion(self) -> Fusion:
         """The scorers as one ranker."""
-        return WeightedSum(self.scorers, self.settings.search, self.cold, self.weights)
+        shared = (self.scorers, self.settings.search, EventTypes.of(self.settings.data), self.cold)
+        if self.weighting is not None:
+            return EvidenceFusion(*shared, self.weighting)
+        return WeightedSum(*shared, dict.fromkeys(self.scorers, 1.0) | self.weights)
+
+    def trending_of(self, events: Sequences) -> np.ndarray:
+        """Return each item's recent popularity in some events."""
+        return self.fusion.types.positive(events).trending(len(self.items))
 
     @property
     def generators(self) -> dict[str, Generator]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +13,14 @@ import pandas as pd
 
 from trierec.config.presets import override, resolve
 from trierec.config.settings import Settings
-from trierec.data.ids import spell
+from trierec.data.ids import id_list
 from trierec.data.io.tables import Source
-from trierec.data.logs import read_events
 from trierec.devices import pick_device
 from trierec.errors import TrieRecError
+from trierec.evaluation import replay as replays
 from trierec.evaluation import results
 from trierec.inference.recommend import Predictor
+from trierec.inference.requests import requests_for
 from trierec.inference.tables import health_table, recommendations_table, semantic_id_table
 from trierec.model import Model
 from trierec.progress import Progress, silent
@@ -28,6 +30,8 @@ from trierec.training.checkpoints import Checkpoints
 from trierec.training.fit import fit, run_key
 from trierec.training.inputs import describe_data, read_inputs
 from trierec.updates import catalogue
+from trierec.updates.live import Observed, Observer
+from trierec.updates.live_rows import read_live, read_moment
 from trierec.updates.nightly import Update, update
 
 logger = logging.getLogger(__name__)
@@ -35,6 +39,8 @@ logger = logging.getLogger(__name__)
 
 class Recommender:
     """A next-item recommender that generates semantic IDs along a trie.
+
+    Several threads may use one at once. Changes take turns, and queries do not wait for them.
 
     Args:
         preset: `default`, `generative` or `paper`.
@@ -63,29 +69,40 @@ class Recommender:
         self.preset, self.model, self.seed = preset, model, int(seed)
         self.device, self.progress = pick_device(device), progress
         self._asked = resolve(preset, model, settings)
-        self._predictor: Predictor | None = None
+        self._observer: Observer | None = None
+        self._lock = threading.RLock()
         self._loaded_from: dict[Path, str] = {}
         self._checkpoints: Checkpoints | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets the model as it is now, and goes its own way from there."""
+        observer = None if self._observer is None else self._trained
+        return vars(self) | {"_observer": observer, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model = state["_observer"]
+        vars(self).update(state, _observer=None if model is None else Observer(model), _lock=threading.RLock())
 
     @property
     def settings(self) -> Settings:
         """All settings. Once the model is trained, those that were left to the data are filled in."""
-        return self._asked if self._predictor is None else self._trained.settings
+        return self._asked if self._observer is None else self._ready.model.settings
 
     @property
     def items(self) -> pd.DataFrame:
         """The items that can be recommended, with the catalogue's columns."""
-        return self._trained.items[self._trained.active].reset_index(drop=True)
+        model = self._ready.model
+        return model.items[model.active].reset_index(drop=True)
 
     @property
     def summary(self) -> dict[str, Any]:
         """The counts and rates of the data, with the rows that were dropped and why."""
-        return dict(self._trained.summary)
+        return dict(self._ready.model.summary)
 
     @property
     def training_log(self) -> pd.DataFrame:
         """The loss and the validation NDCG@10 after each round of each scorer; `best` marks those that were kept."""
-        return pd.DataFrame(self._trained.log)
+        return pd.DataFrame(self._ready.model.log)
 
     def fit(
         self,
@@ -98,14 +115,14 @@ class Recommender:
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
     ) -> Self:
-        """Train, holding out the end of each user's events for validation and test.
+        """Train, holding out the end of each user's events for validation and test, and then catch up on those.
 
         Args:
             interactions: The log: `user_id`, `item_id`, `timestamp`. Like the other tables, a frame or a path.
             items: The catalogue: `item_id` and any other columns.
             embeddings: `item_id`, `embedding`. They are used in place of the catalogue's text.
             semantic_ids: `item_id`, `semantic_id`. They become the first trie.
-            all_data: After testing, train again on every event with the choices made.
+            all_data: Catch up even if `training.catch_up` is off, as it is for the paper's preset and methods.
             checkpoint: The folder that the model will be saved to. Checkpoints are kept in it until `save`.
             resume: Go on from those checkpoints, if there are any.
         """
@@ -113,26 +130,42 @@ class Recommender:
             folder.check_target(Path(checkpoint).expanduser())
         elif resume:
             raise TrieRecError("There is nothing to resume from. Name the folder as checkpoint.")
-        dataset, content = read_inputs(interactions, items, embeddings, semantic_ids, self._asked, self.seed)
+        asked = override(self._asked, {"training.catch_up": True}) if all_data else self._asked
+        dataset, content = read_inputs(interactions, items, embeddings, semantic_ids, asked, self.seed)
         logger.info("%s", describe_data(dataset.summary))
         self._checkpoints = None
         if checkpoint is not None:
-            run = run_key(dataset, content, self._asked, self.seed, all_data)
+            run = run_key(dataset, content, asked, self.seed)
             self._checkpoints = Checkpoints(Path(checkpoint).expanduser() / folder.CHECKPOINT, run, resume)
         trained = fit(
             dataset,
             content,
-            self._asked,
+            asked,
             preset=self.preset,
             method=self.model,
             seed=self.seed,
             device=self.device,
-            all_data=all_data,
             progress=self.progress,
             checkpoints=self._checkpoints,
         )
-        self._predictor, self._loaded_from = Predictor(trained), {}
+        with self._lock:
+            self._observer, self._loaded_from = Observer(trained), {}
         return self
+
+    def observe(self, events: Source | Sequence[Mapping[str, Any]]) -> Observed:
+        """Take in events as they happen. The next answer reflects them, with no training, and `save` keeps them.
+
+        Unknown users and items are taken in, a late event finds its place, and an event sent twice counts once.
+
+        Args:
+            events: A log with the columns that the model was trained on, or a list of mappings with `user_id`,
+                `item_id` and perhaps `timestamp` and `event`. Further columns, such as a title, describe a new item.
+        """
+        model = self._ready.model
+        rows = read_live(events, model.settings.data, model.fusion.types)
+        with self._lock:
+            assert self._observer is not None
+            return self._observer.observe(rows)
 
     def update(
         self,
@@ -157,8 +190,9 @@ class Recommender:
         if processes.count() > 1:
             raise TrieRecError("An update runs in one process. Start it without torchrun.")
         inputs = (interactions, items, embeddings, semantic_ids)
-        trained, outcome = update(self._trained, *inputs, settings or {}, all_data, self.progress)
-        self._predictor = Predictor(trained)
+        with self._lock:
+            trained, outcome = update(self._trained, *inputs, settings or {}, all_data, self.progress)
+            self._observer = Observer(trained)
         return outcome
 
     def add_items(self, items: Source, embeddings: Source | None = None, semantic_ids: Source | None = None) -> Self:
@@ -169,24 +203,38 @@ class Recommender:
             embeddings: The new items' vectors, if the model was trained on given ones.
             semantic_ids: Their semantic IDs, if it was trained on given ones.
         """
-        self._predictor = Predictor(catalogue.add_items(self._trained, items, embeddings, semantic_ids, self.progress))
+        with self._lock:
+            self._observer = Observer(
+                catalogue.add_items(self._trained, items, embeddings, semantic_ids, self.progress)
+            )
         return self
 
     def remove_items(self, ids: Iterable) -> Self:
         """Stop recommending some items. They still count in histories, and `add_items` brings them back."""
-        self._predictor = Predictor(catalogue.remove_items(self._trained, _listed(ids, "The items to remove") or []))
+        with self._lock:
+            self._observer = Observer(catalogue.remove_items(self._trained, id_list(ids, "The items to remove")))
         return self
 
-    def evaluate(self, exclude_seen: bool | None = None, *, beam: int | None = None) -> pd.DataFrame:
+    def evaluate(
+        self, exclude_seen: bool | None = None, *, beam: int | None = None, replay: Source | None = None
+    ) -> pd.DataFrame:
         """Return the test metrics with their protocol: a row for the model, then one for each scorer of a fused one.
 
         Args:
             exclude_seen: Drop each user's past items from the ranking. Unset, the choice stored with the model.
-            beam: Measure again with this beam. Otherwise the figures are those measured after training.
+            beam: Measure again with this beam. Otherwise the figures are those measured after training. They are
+                also those of any beam if the model's search is exact.
+            replay: A later log to go through, asking before its events and observing them. The rows are then the
+                model, the model frozen, and live counting, and seen items are dropped unless you say otherwise.
         """
         trained = self._trained
         figures = trained.results
-        if beam is not None and beam != figures["beam"]:
+        if replay is not None:
+            rows = read_live(replay, trained.settings.data, trained.fusion.types)
+            return replays.as_frame(
+                trained.name, replays.replay(trained, rows, exclude_seen is not False, self.progress)
+            )
+        if beam is not None and beam != figures["beam"] and not figures.get("exact"):
             if trained.users is None or figures["refitted"]:
                 raise TrieRecError("Only a model saved with its histories and not refitted can be measured again.")
             fusion = replace(trained.fusion, settings=override(trained.settings, {"search.beam": beam}).search)
@@ -210,6 +258,7 @@ class Recommender:
         titles: bool = False,
         explain: bool = False,
         exact: bool = False,
+        at: object = None,
     ) -> pd.DataFrame:
         """Return `user_id`, `item_id`, `score`, `rank` and `fallback`: the top k for each user and each history.
 
@@ -225,23 +274,39 @@ class Recommender:
             allow: The only item IDs that may be recommended.
             deny: Item IDs that may not.
             titles: Add a column `title`, if the catalogue has titles.
-            explain: Add a column `because`: the IDs of up to three items of the history, nearest first.
-            exact: Return the true top k, which a beam can miss. A fused model refuses.
+            explain: Add `because`, the IDs of up to three items of the history, nearest first, and `reason`, a phrase
+                such as "often follows X" or "like Y".
+            exact: Return the true top k where a beam could miss it. A model with evidence always does.
+            at: The time of the request, as a date, its text or Unix seconds. Unset, that of the newest event.
         """
         predictor = self._ready
-        requests = self._requests(users, histories)
-        mask = predictor.mask(where, _listed(allow, "allow"), _listed(deny, "deny"))
-        queries = [predictor.query(user, history, k, exclude_seen, mask, times) for user, history, times in requests]
-        labels = [user for user, *_ in requests]
-        return recommendations_table(predictor, labels, queries, titles, explain, exact)
+        if histories is None and predictor.model.users is None and (users is None or not predictor.recent):
+            raise TrieRecError("This model was saved without histories, so it knows no users. Give a history.")
+        if users is None and histories is None and (known := self._trained.users) is not None:
+            users = known.ids
+        requests = requests_for(predictor.model, users, histories)
+        allowed, denied = (
+            None if ids is None else id_list(ids, name) for ids, name in ((allow, "allow"), (deny, "deny"))
+        )
+        mask, moment = (
+            predictor.mask(where, allowed, denied),
+            None if at is None else read_moment(at, self.settings.data),
+        )
+        queries = [
+            predictor.query(
+                each.label, each.history, k, exclude_seen, mask, times=each.times, types=each.types, at=moment
+            )
+            for each in requests
+        ]
+        return recommendations_table(predictor, [each.label for each in requests], queries, titles, explain, exact)
 
     def semantic_ids(self) -> pd.DataFrame:
         """Return `item_id` and `semantic_id`, with `semantic_id_2` and so on for further tries."""
-        return semantic_id_table(self._trained)
+        return semantic_id_table(self._ready.model)
 
     def health(self) -> pd.DataFrame:
         """Return each trie's codebook usage, entropy and collisions, level by level."""
-        return health_table(self._trained)
+        return health_table(self._ready.model)
 
     def save(self, path: str | os.PathLike[str], *, histories: bool = True) -> None:
         """Save to a new or empty folder, or over a model, which `restore` can then bring back.
@@ -274,7 +339,7 @@ class Recommender:
             trained.seed,
             override(trained.settings, trained.automatic),
         )
-        self._predictor, self._loaded_from = Predictor(trained), {source.resolve(): checksum}
+        self._observer, self._loaded_from = Observer(trained), {source.resolve(): checksum}
         return self
 
     @classmethod
@@ -285,39 +350,15 @@ class Recommender:
 
     @property
     def _ready(self) -> Predictor:
-        if self._predictor is None:
+        if self._observer is None:
             raise TrieRecError("The model is not trained. Call fit, or Recommender.load.")
-        return self._predictor
+        return self._observer.predictor
 
     @property
     def _trained(self) -> Model:
-        return self._ready.model
-
-    def _requests(
-        self, users: Iterable | None, histories: Mapping | Source | None
-    ) -> list[tuple[Any, list, np.ndarray | None]]:
-        known, times = self._trained.users, dict[Any, np.ndarray]()
-        if histories is not None and not isinstance(histories, Mapping):
-            if isinstance(histories, list | tuple):
-                raise TrieRecError('histories is a mapping or a log. Give each a label: {"visitor": ["a", "b"]}.')
-            events = read_events(histories, self.settings.data)
-            rows = events.groupby("user_id", sort=False).indices
-            histories = {user: events["item_id"].array.take(each) for user, each in rows.items()}
-            if "timestamp" in events:
-                times = {user: events["timestamp"].to_numpy()[each] for user, each in rows.items()}
-        if histories is None and known is None:
-            raise TrieRecError("This model was saved without histories, so it knows no users. Give a history.")
-        if users is None and histories is None and known is not None:
-            users = known.ids.tolist()
-        requests: dict[str, tuple[Any, list, np.ndarray | None]] = {
-            spell(user): (user, [], None) for user in _listed(users, "users") or []
-        }
-        for user, history in (histories or {}).items():
-            requests[spell(user)] = (user, _listed(history, "A history") or [], times.get(user))
-        return list(requests.values())
-
-
-def _listed(ids: Iterable | None, what: str) -> list | None:
-    if isinstance(ids, str | bytes | pd.DataFrame) or not (ids is None or isinstance(ids, Iterable)):
-        raise TrieRecError(f"{what} must be a list of IDs. Put a single one in brackets, and give a frame's column.")
-    return None if ids is None else list(ids)
+        """The model with every event that it has observed."""
+        if self._ready.recent is None:
+            return self._ready.model
+        with self._lock:
+            assert self._observer is not None
+            return self._observer.snapshot()

@@ -1,12 +1,32 @@
 """Settings for what is counted or compared rather than learned. They are saved with a model, as all settings are."""
 
+from typing import Literal
+
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trierec.config.section import Section
 
 
 class EvidenceSettings(Section):
-    """Co-occurrence and content similarity."""
+    """What is counted or compared, and the small network that weighs it against the other scorers."""
+
+    sources: list[Literal["cooccurrence", "content", "trends"]] = Field(default=["cooccurrence", "content", "trends"])
+    """The kinds of evidence, as far as the data has them. ensemble.habits adds the user's own past."""
+
+    candidates: int = Field(default=40, ge=1, le=1000)
+    """The items that co-occurrence puts forward. Repeats put forward twice as many, and each trend a quarter."""
+
+    half_lives: list[PositiveFloat] = Field(default=[10, 50, 250, 1500, 20_000], min_length=1, max_length=16)
+    """The scales of the trends: after this many later events, an event counts half."""
+
+    width: int = Field(default=64, ge=2, le=4096)
+    """The width of the weighting network."""
+
+    epochs: PositiveFloat = 6
+    """Its passes over its examples."""
+
+    replayed_events: PositiveInt = 12_000
+    """Where the log has real times, it also learns from this many requests replayed as a server would have got them."""
 
     history: int = Field(default=20, ge=1, le=1000)
     """The newest items of a history whose neighbours count."""

@@ -8,6 +8,9 @@ from trierec.errors import TrieRecError
 METHODS: dict[str, dict[str, Any]] = {}
 """The settings that define each method, by its name."""
 
+_PLAIN: dict[str, Any] = {"ensemble.habits": False, "evidence.sources": [], "training.catch_up": False}
+"""What keeps a method free of our extensions."""
+
 _BUILT_IN: set[str] = set()
 
 
@@ -36,21 +39,24 @@ def register_method(
         raise TrieRecError("encodings and losses are lists of names. Put a single one in brackets.")
     if name != name.lower():
         raise TrieRecError(f"A method's name is in lower case. Use {name.lower()!r}.")
-    METHODS[name] = {
-        "ensemble.tries": ["content"],
-        "ensemble.dense": 0,
-        "ensemble.scorers": [],
-        "ensemble.habits": False,
-        "tokenizer.method": tokenizer,
-        "tokenizer.levels": 3,
-        "model.encodings": list(encodings),
-        "model.losses": list(losses),
-        "model.tre_cross_attention": False,
-        "model.child_softmax": False,
-        "model.popularity_prior": 0.0,
-        "model.item_vectors": False,
-        "model.distillation": 0.0,
-    } | (settings or {})
+    METHODS[name] = (
+        _PLAIN
+        | {
+            "ensemble.tries": ["content"],
+            "ensemble.dense": 0,
+            "ensemble.scorers": [],
+            "tokenizer.method": tokenizer,
+            "tokenizer.levels": 3,
+            "model.encodings": list(encodings),
+            "model.losses": list(losses),
+            "model.tre_cross_attention": False,
+            "model.child_softmax": False,
+            "model.popularity_prior": 0.0,
+            "model.item_vectors": False,
+            "model.distillation": 0.0,
+        }
+        | (settings or {})
+    )
 
 
 def register_alone(name: str, settings: dict[str, Any] | None = None) -> None:
@@ -61,8 +67,8 @@ def register_alone(name: str, settings: dict[str, Any] | None = None) -> None:
     """
     if name in _BUILT_IN:
         raise TrieRecError(f"{name!r} is a built-in method. Choose another name.")
-    alone = {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.scorers": [name], "ensemble.habits": False}
-    METHODS[name] = alone | (settings or {})
+    alone = {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.scorers": [name]}
+    METHODS[name] = _PLAIN | alone | (settings or {})
 
 
 for _name, _tokenizer in {"tiger": "rqvae", "cost": "cost", "letter": "letter"}.items():

@@ -12,17 +12,12 @@ from trierec.errors import TrieRecError, suggest
 ALIASES = {"ensemble.baselines": "ensemble.scorers"}
 """Earlier names of settings, which keep working."""
 
+_TAUGHT = {"model.item_vectors": True, "model.distillation": 0.75, "training.embedding_rate": 8.0}
+"""A generator that learns from a dense scorer as well as from the log."""
+
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"ensemble.scorers": ["cooccurrence", "content"]},
-    "generative": {
-        "ensemble.tries": ["auto"],
-        "ensemble.dense": 0,
-        "ensemble.habits": False,
-        "model.item_vectors": True,
-        "model.distillation": 0.75,
-        "training.embedding_rate": 8.0,
-        "search.beam": 20,
-    },
+    "default": _TAUGHT,
+    "generative": _TAUGHT | {"ensemble.dense": 0, "search.beam": 20},
     "paper": {
         **METHODS["tiger+trierec"],
         "data.exclude_seen": False,
@@ -59,7 +54,9 @@ def resolve(preset: str = "default", model: str | None = None, overrides: Mappin
         raise TrieRecError(f"There is no preset {preset!r}. {suggest(preset, PRESETS)}")
     if model is not None and model not in METHODS:
         raise TrieRecError(f"There is no model {model!r}. {suggest(model, METHODS)}")
-    return override(Settings(), PRESETS[preset] | (METHODS[model] if model else {}) | flatten(overrides or {}))
+    # A method is not taught by a dense scorer, so under the default preset it keeps the plain rates.
+    size = {} if model and preset == "default" else PRESETS[preset]
+    return override(Settings(), size | (METHODS[model] if model else {}) | flatten(overrides or {}))
 
 
 def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:

@@ -36,6 +36,21 @@ class DataSettings(ReadingSettings):
     exclude_seen: bool | None = None
     """Leave a user's past items out of recommendations. Unset, they are left out unless users repeat."""
 
+    real_times: bool | None = None
+    """Whether timestamps are moments in time, and not just an order. Unset, it follows the log."""
+
+    event_types: list[str] | None = Field(default=None, max_length=100)
+    """The names in the log's event column. Unset, they are those found, the most frequent first."""
+
+    target_events: list[str] | None = Field(default=None, min_length=1)
+    """The types of event to predict, such as ["purchase"]. Unset, all that are not negative."""
+
+    seen_events: list[str] | None = None
+    """The types of event after which an item counts as seen, for exclude_seen. Unset, all do."""
+
+    negative_events: list[str] | None = None
+    """The types of event after which an item is never recommended to that user. Unset, return, refund and dislike."""
+
 
 class ModelSettings(Section):
     """The generator."""
@@ -151,6 +166,9 @@ class TrainingSettings(Section):
     steps: dict[str, PositiveInt] = Field(default_factory=dict)
     """Step counts by the name of the scorer. They override epochs and minutes."""
 
+    catch_up: bool = True
+    """After the test, train on the held-out events too. It is off for the paper's preset and methods."""
+
     optimizer: Literal["adamw", "muon"] = "muon"
     """muon orthogonalises the updates of the layers' matrices and leaves the rest to AdamW."""
 
@@ -180,22 +198,22 @@ class TrainingSettings(Section):
 
 
 class EnsembleSettings(Section):
-    """The scorers of a model. With several, their scores are mixed by weights chosen on validation."""
+    """The scorers of a model. The first is the backbone; the others are evidence for its weighting."""
 
-    tries: list[TrieSource] = Field(default_factory=lambda: list[TrieSource](["content", "behaviour"]))
+    tries: list[TrieSource] = Field(default_factory=lambda: list[TrieSource](["auto"]))
     """One generator for each. content is the given IDs, else the given vectors, else the text, else behaviour."""
 
-    dense: NonNegativeInt = 2
+    dense: NonNegativeInt = 1
     """The number of dense scorers."""
 
     scorers: list[str] = Field(default_factory=list)
     """Further scorers, by name. A fused model leaves out one that needs content if nothing describes the items."""
 
     habits: bool | None = None
-    """Add the baselines repeat, habit and trend, which predict reorders. Unset, they are added if users repeat."""
+    """Take a user's own past as evidence for reorders. Unset, it is taken if users repeat."""
 
-    validation_users: PositiveInt = 6000
-    """Users sampled to choose the mix."""
+    validation_users: PositiveInt = 12_000
+    """Validation users that the weighting learns from."""
 
     @property
     def baselines(self) -> list[str]:
@@ -207,13 +225,13 @@ class SearchSettings(Section):
     """Retrieval and its evaluation."""
 
     beam: int = Field(default=10, ge=1, le=100_000)
-    """Prefixes that a generator keeps at each level; never fewer than the items asked for."""
+    """Prefixes that a lone generator keeps at each level; never fewer than the items asked for."""
 
     candidates: int = Field(default=20, ge=1, le=100_000)
-    """Items that each other scorer of a fused model proposes; never fewer than the items asked for."""
+    """Items that each scorer of a fused model puts forward; a generator puts forward half as many."""
 
     exact: bool = False
-    """Search a generator's trie for the true top k, in place of keeping a beam."""
+    """Search a lone generator's trie for the true top k, with no beam. A model with evidence always does."""
 
     scan_limit: PositiveInt = 100_000
     """In a larger catalogue only generators propose, and the other scorers score what they propose."""
@@ -221,8 +239,21 @@ class SearchSettings(Section):
     precision: Literal["float32", "bfloat16"] = "float32"
     """A generator's. bfloat16 is faster for large ones, but scores then vary in the second decimal with the batch."""
 
+    replay_requests: PositiveInt = 3000
+    """The events of a replay at which a list is asked for."""
+
     test_users: PositiveInt = 50_000
     """With more test users than this, a sample of them is evaluated."""
+
+
+class LiveSettings(Section):
+    """The bounds on what live events may take up between two updates."""
+
+    room: int = Field(default=2_000_000, ge=1000)
+    """About this many live events are kept in histories, at some 150 bytes each. The quietest users make room."""
+
+    new_items: NonNegativeInt = 50_000
+    """The unknown items that live events may add to the catalogue."""
 
 
 class Settings(Section):
@@ -239,3 +270,4 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     search: SearchSettings = SearchSettings()
+    live: LiveSettings = LiveSettings()

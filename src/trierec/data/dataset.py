@@ -8,10 +8,14 @@ import pandas as pd
 
 from trierec.config.settings import DataSettings
 from trierec.data.core import k_core
+from trierec.data.event_types import EventTypes, find_types
 from trierec.data.logs import Log
 from trierec.data.sequences import Sequences
-from trierec.data.splits import REPEATS_FROM, Split, make_split, repeat_rate, tie_rate
+from trierec.data.splits import REPEATS_FROM, Split, make_split, repeat_rate, tie_rate, usual_length
 from trierec.errors import TrieRecError
+
+OUTLIER_SHARE = 0.05
+"""A note names a user who is far busier than the others and has this share of all events."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,14 @@ class Dataset:
         users: User IDs; a position is a `user_num`.
         split: Every user's events, and which are held out.
         summary: Counts and rates to show, with every dropped row and its reason.
+        chosen: The settings that were found by reading the log.
     """
 
     items: pd.DataFrame
     users: pd.Series
     split: Split
     summary: dict[str, Any]
+    chosen: dict[str, Any]
 
 
 def hashes(values: pd.Series | list[str]) -> np.ndarray:
@@ -58,14 +64,31 @@ def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | No
         items = items[items["item_id"].isin(events["item_id"].unique())]
     users = pd.Series(events["user_id"].unique(), name="user_id")
     users = users.iloc[np.argsort(hashes(users), kind="stable")].reset_index(drop=True)
-    sequences = to_sequences(events, users, items["item_id"], seed if settings.shuffle_ties else None)
+    names = find_types(events, settings) or None
+    settings = settings.model_copy(update={"event_types": names})
+    sequences = to_sequences(
+        events, users, items["item_id"], seed if settings.shuffle_ties else None, EventTypes.of(settings)
+    )
     if settings.keep_last:
         sequences = sequences.newest(settings.keep_last)
         dropped[f"before a user's last {settings.keep_last}"] = len(events) - len(sequences.items)
     split = make_split(sequences, settings)
     dropped = {reason: count for reason, count in dropped.items() if count}
-    summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes} | summarise(split, items, users)
-    return Dataset(items, users, split, summary)
+    summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes + _outliers(sequences, users)} | summarise(
+        split, items, users
+    )
+    return Dataset(items, users, split, summary, {"data.event_types": names})
+
+
+def _outliers(sequences: Sequences, users: pd.Series) -> list[str]:
+    busiest = int(sequences.lengths.argmax())
+    count, share = sequences.lengths[busiest], sequences.lengths[busiest] / len(sequences.items)
+    if count <= usual_length(sequences) or share < OUTLIER_SHARE:
+        return []
+    return [
+        f"The user {users.iloc[busiest]} has {count:,} events, {share:.0%} of the log, and is left out of the "
+        "automatic choices. If it is a bot, drop it with data.row_rules."
+    ]
 
 
 def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, Any]:
@@ -87,14 +110,23 @@ def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, 
     }
 
 
-def to_sequences(events: pd.DataFrame, users: pd.Series, items: pd.Series, tie_seed: int | None = None) -> Sequences:
+def to_sequences(
+    events: pd.DataFrame,
+    users: pd.Series,
+    items: pd.Series,
+    tie_seed: int | None = None,
+    types: EventTypes | None = None,
+) -> Sequences:
     """Sort events by user and time. Ties keep the order of the rows, or are shuffled if a seed is given."""
     user_nums, item_nums = _numbers(events["user_id"], users), _numbers(events["item_id"], items)
     times = events["timestamp"].to_numpy(np.float64)
     ties = [] if tie_seed is None else [np.random.default_rng(tie_seed).random(len(times))]
     order = np.lexsort([*ties, times, user_nums])
     offsets = np.append(0, np.cumsum(np.bincount(user_nums, minlength=len(users))))
-    return Sequences(offsets, item_nums[order], times[order], np.arange(len(users)))
+    numbers = None if types is None else types.numbers(events)
+    return Sequences(
+        offsets, item_nums[order], times[order], np.arange(len(users)), None if numbers is None else numbers[order]
+    )
 
 
 def _numbers(ids: pd.Series, known: pd.Series) -> np.ndarray:

@@ -23,6 +23,8 @@ def extend_ids(known: pd.Series, given: pd.Series) -> pd.Series:
     new = distinct[IdIndex(known).find(distinct) < 0]
     if new.empty:
         return known
+    if known.empty:
+        return new.rename(known.name).reset_index(drop=True)
     old, new = same_type(known, new.iloc[np.argsort(hashes(new), kind="stable")])
     if is_text(old) and not is_text(known):
         logger.warning("Not every new %s is an integer, so all of them are text from now on.", known.name)
@@ -64,13 +66,16 @@ def join(older: Sequences, newer: Sequences) -> tuple[Sequences, np.ndarray]:
     rows, times = np.concatenate([older.rows, newer.rows]), np.concatenate([older.times, newer.times])
     order = np.lexsort((times, rows))
     offsets = np.append(0, np.cumsum(np.bincount(rows, minlength=len(newer))))
-    return Sequences(offsets, np.concatenate([older.items, newer.items])[order], times[order], newer.users), order
+    types = (
+        None if older.types is None and newer.types is None else np.append(older.event_types, newer.event_types)[order]
+    )
+    return Sequences(offsets, np.append(older.items, newer.items)[order], times[order], newer.users, types), order
 
 
 def unknown_events(events: tuple[np.ndarray, ...], known: tuple[np.ndarray, ...]) -> np.ndarray:
-    """Mark the events that `known` lacks. Both are users, items and times. Of three alike, where it has two, one is."""
+    """Mark the events that `known` lacks, comparing all columns. Of three alike, where it has two, one is."""
     columns = [np.concatenate(pair) for pair in zip(known, events, strict=True)]
-    groups = pd.DataFrame(dict(enumerate(columns))).groupby([0, 1, 2], sort=False).ngroup().to_numpy()
+    groups = pd.DataFrame(dict(enumerate(columns))).groupby(list(range(len(columns))), sort=False).ngroup().to_numpy()
     stored, given = np.split(groups, [len(known[0])])
     copy_number = pd.Series(given).groupby(given).cumcount().to_numpy()
     return copy_number >= np.bincount(stored, minlength=len(groups))[given]

@@ -1,5 +1,6 @@
 """Many sequences of items, stored end to end."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,12 +23,16 @@ class Sequences:
         items: The `item_num` of each event.
         times: The time of each event, in seconds.
         users: The `user_num` of each sequence, or -1 for a visitor.
+        types: Each event's place in `data.event_types`, if the log has types.
+        at: For histories, the time at which each is asked about; NaN or None where that is not known.
     """
 
     offsets: np.ndarray
     items: np.ndarray
     times: np.ndarray
     users: np.ndarray
+    types: np.ndarray | None = None
+    at: np.ndarray | None = None
 
     @classmethod
     def of(cls, lists: Sequence[Sequence[int] | np.ndarray]) -> "Sequences":
@@ -59,11 +64,26 @@ class Sequences:
         return self.offsets[1:][self.rows] - 1 - np.arange(len(self.items))
 
     @cached_property
+    def positions(self) -> np.ndarray:
+        """For each event, the number of earlier events in its sequence."""
+        return np.arange(len(self.items)) - self.offsets[self.rows]
+
+    @cached_property
+    def event_types(self) -> np.ndarray:
+        """The type of each event. In a log without types, all have the first."""
+        return np.zeros(len(self.items), np.int8) if self.types is None else self.types
+
+    @cached_property
     def tied(self) -> np.ndarray:
         """Whether each event has the time of the one before it in its sequence."""
         tied = np.zeros(len(self.items), dtype=bool)
         tied[1:] = (self.times[1:] == self.times[:-1]) & (self.rows[1:] == self.rows[:-1])
         return tied
+
+    def newest_time(self) -> float:
+        """Return the time of the newest event. One that lies more than a day in the future is a mistake."""
+        past = self.times[self.times <= time.time() + 86_400]
+        return float((past if len(past) else self.times).max())
 
     def trending(self, items: int) -> np.ndarray:
         """Return each item's share of recent events. An event's weight halves with each tenth of the log after it."""
@@ -75,7 +95,8 @@ class Sequences:
         """Return the sequences `rows`, each cut to the positions from `starts` up to `ends`."""
         lengths = (self.lengths[rows] if ends is None else ends) - starts
         events = ranges(self.offsets[rows] + starts, lengths)
-        return Sequences(np.append(0, np.cumsum(lengths)), self.items[events], self.times[events], self.users[rows])
+        at = None if self.at is None else self.at[rows]
+        return self._of_events(events, np.append(0, np.cumsum(lengths)), self.users[rows], at)
 
     def newest(self, count: int) -> "Sequences":
         """Return the last `count` events of each sequence."""
@@ -83,10 +104,16 @@ class Sequences:
 
     def where(self, keep: np.ndarray) -> "Sequences":
         """Return the same sequences with only the events that `keep` marks."""
-        return Sequences(np.append(0, np.cumsum(keep))[self.offsets], self.items[keep], self.times[keep], self.users)
+        return self._of_events(keep, np.append(0, np.cumsum(keep))[self.offsets], self.users, self.at)
 
     def first_occurrences(self) -> np.ndarray:
-        """Mark the events at which a sequence meets an item for the first time."""
+        """Mark the events at which a sequence has an item for the first time."""
         first = np.zeros(len(self.items), dtype=bool)
         first[np.unique(self.rows * (self.items.max(initial=0) + 1) + self.items, return_index=True)[1]] = True
         return first
+
+    def _of_events(
+        self, events: np.ndarray, offsets: np.ndarray, users: np.ndarray, at: np.ndarray | None
+    ) -> "Sequences":
+        types = None if self.types is None else self.types[events]
+        return Sequences(offsets, self.items[events], self.times[events], users, types, at)

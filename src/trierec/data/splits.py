@@ -1,17 +1,23 @@
 """What is held out for validation and test, and what the rest of the log says about how users behave."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from trierec.config.settings import DataSettings
+from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
 
 REPEATS_FROM = 0.05
-"""Users repeat if at least this share of training events is of an item that the user has met before."""
+"""Users repeat if at least this share of training events is of an item that the user had before."""
+
+LONG_HISTORY = 2000
+
+BUSY = 10
+"""In the choices made from a log, no user weighs more than this many times the 90th percentile of users."""
 
 BASKETS_FROM = 0.8
 """A log is one of baskets if at least this share of consecutive training events has the same timestamp."""
@@ -48,11 +54,13 @@ class Split:
     Attributes:
         cuts: Positions within each sequence, `[users, 2]`.
         baskets: Whether a target is all events at the next timestamp, or the next event alone.
+        types: Only an event of a target type is asked about.
     """
 
     sequences: Sequences
     cuts: np.ndarray
     baskets: bool
+    types: EventTypes = field(default_factory=EventTypes)
 
     @cached_property
     def training(self) -> Sequences:
@@ -62,33 +70,61 @@ class Split:
     @cached_property
     def validation(self) -> Queries:
         """The queries on which choices are made."""
-        return queries_at(self.sequences, self.cuts[:, 0], self.cuts[:, 1], self.baskets)
+        return self._first_queries(self.cuts[:, 0], self.cuts[:, 1])
 
     @cached_property
     def test(self) -> Queries:
         """The queries on which figures are reported."""
-        return queries_at(self.sequences, self.cuts[:, 1], self.sequences.lengths, self.baskets)
+        return self._first_queries(self.cuts[:, 1], self.sequences.lengths)
 
     def fingerprint(self, item_keys: np.ndarray, user_keys: np.ndarray) -> str:
-        """Return a hash of who met what and where the cuts are. It does not depend on how items are numbered."""
+        """Return a hash of who had what and where the cuts are. It does not depend on how items are numbered."""
         digest = hashlib.sha256(bytes([self.baskets]))
         for array in (np.sort(item_keys), item_keys[self.sequences.items], user_keys, self.sequences.offsets):
             digest.update(np.ascontiguousarray(array).tobytes())
         digest.update(np.ascontiguousarray(self.cuts).tobytes())
         return digest.hexdigest()[:16]
 
+    def _first_queries(self, starts: np.ndarray, ends: np.ndarray) -> Queries:
+        """Ask about each user's first target between two positions: of earlier users or, if none returns, of new."""
+        events = self.sequences
+        within = (events.positions >= starts[events.rows]) & (events.positions < ends[events.rows])
+        within &= self.types.are_targets(events)
+        returning = within & (starts > 0)[events.rows]
+        has_past = events.times > events.times[events.offsets[events.rows]] if self.baskets else events.positions > 0
+        found = np.flatnonzero(returning if returning.any() else within & has_past)
+        return queries_at(
+            events, found[np.unique(events.rows[found], return_index=True)[1]], self.baskets, self.types, ends
+        )
 
-def queries_at(sequences: Sequences, starts: np.ndarray, ends: np.ndarray, baskets: bool) -> Queries:
-    """Ask for what comes at position `starts` of each sequence that has events both before it and up to `ends`."""
-    rows = np.flatnonzero((starts > 0) & (starts < ends))
-    starts = starts[rows]
-    first = sequences.offsets[rows] + starts
-    sizes = np.ones_like(first)
+
+def queries_at(
+    sequences: Sequences, events: np.ndarray, baskets: bool, types: EventTypes, ends: np.ndarray | None = None
+) -> Queries:
+    """Ask about some events or their baskets, given what came before. A basket stops at its sequence's `ends`."""
+    rows, first, last = sequences.rows[events], events, events + 1
     if baskets:
         openings = np.append(np.flatnonzero(~sequences.tied), len(sequences.items))
-        sizes = openings[np.searchsorted(openings, first, side="right")] - first
-    targets = sequences.take(rows, starts, np.minimum(starts + sizes, ends[rows]))
+        places = np.searchsorted(openings, events, side="right")
+        first, last = openings[places - 1], openings[places]
+    starts, stops = first - sequences.offsets[rows], last - sequences.offsets[rows]
+    targets = sequences.take(rows, starts, stops if ends is None else np.minimum(stops, ends[rows]))
+    targets = targets.where(types.are_targets(targets))
     return Queries(sequences.take(rows, 0, starts), targets.where(targets.first_occurrences()), sequences.tied[first])
+
+
+def requests_at(sequences: Sequences, marked: np.ndarray, baskets: bool, types: EventTypes, most: int) -> Queries:
+    """Ask about up to `most` of the marked events, each at its own time. A basket is asked about once."""
+    opening = np.arange(len(marked))
+    if baskets:
+        opening = np.maximum.accumulate(opening * ~sequences.tied)
+    found = np.flatnonzero(marked & types.are_targets(sequences) & (sequences.positions[opening] > 0))
+    found = found[np.unique(opening[found], return_index=True)[1]]
+    # Each request copies its history, so a user with very many events must not supply most of them.
+    chances = 1 / np.maximum(sequences.lengths[sequences.rows[found]] / LONG_HISTORY, 1) ** 2
+    found = np.sort(found[np.argsort(np.random.default_rng(0).exponential(size=len(found)) / chances)[:most]])
+    queries = queries_at(sequences, found, baskets, types)
+    return replace(queries, histories=replace(queries.histories, at=sequences.times[found]))
 
 
 def make_split(sequences: Sequences, settings: DataSettings) -> Split:
@@ -98,17 +134,18 @@ def make_split(sequences: Sequences, settings: DataSettings) -> Split:
         TrieRecError: Nothing is left to train on, or nothing to hold out.
     """
     baskets = _has_baskets(sequences) if settings.baskets is None else settings.baskets
+    types = EventTypes.of(settings)
     if settings.split == "time":
         moments = np.quantile(sequences.times, [1 - 2 * settings.time_share, 1 - settings.time_share], method="lower")
         before = [np.bincount(sequences.rows[sequences.times <= each], minlength=len(sequences)) for each in moments]
-        split = Split(sequences, np.stack(before, axis=1), baskets)
+        split = Split(sequences, np.stack(before, axis=1), baskets, types)
     else:
-        split = Split(sequences, _last_two(sequences, baskets), baskets)
+        split = Split(sequences, _last_two(sequences, baskets, types), baskets, types)
     unit = "baskets" if baskets else "events"
     if not len(split.validation) or not len(split.test):
         if settings.split == "time":
             raise TrieRecError(
-                "No earlier user returns in the validation or the test period. "
+                "No user has a second event in the validation or the test period. "
                 "Raise data.time_share, or use data.split=leave-one-out."
             )
         raise TrieRecError(
@@ -121,14 +158,35 @@ def make_split(sequences: Sequences, settings: DataSettings) -> Split:
     return split
 
 
+def repeats(sequences: Sequences, earlier: np.ndarray | None = None) -> np.ndarray:
+    """Mark the events whose user had the item before: in any event, or in one that `earlier` marks."""
+    if earlier is None or earlier.all():
+        return ~sequences.first_occurrences()
+    pairs = np.unique(sequences.rows * (sequences.items.max(initial=0) + 1) + sequences.items, return_inverse=True)[1]
+    first = np.full(len(pairs), len(pairs))
+    np.minimum.at(first, pairs[earlier], np.flatnonzero(earlier))
+    return np.arange(len(pairs)) > first[pairs]
+
+
+def usual_length(sequences: Sequences) -> float:
+    """Return the number of events past which a user is an outlier."""
+    return BUSY * float(np.quantile(sequences.lengths, 0.9, method="lower"))
+
+
+def typical_share(sequences: Sequences, marked: np.ndarray, among: np.ndarray) -> float:
+    """Return the marked share of some events. Outliers, such as bots, are left out, so that they decide nothing."""
+    among = among & (sequences.lengths <= usual_length(sequences))[sequences.rows]
+    return float(marked[among].mean()) if among.any() else 0.0
+
+
 def repeat_rate(sequences: Sequences) -> float:
-    """Return the share of events whose user has met the item before."""
-    return float(1 - sequences.first_occurrences().mean())
+    """Return the share of typical users' events whose user had the item before."""
+    return typical_share(sequences, repeats(sequences), np.ones(len(sequences.items), dtype=bool))
 
 
 def tie_rate(sequences: Sequences) -> float:
-    """Return the share of consecutive events that have the same timestamp."""
-    return float(sequences.tied.sum() / max(np.maximum(sequences.lengths - 1, 0).sum(), 1))
+    """Return the share of typical users' consecutive events that have the same timestamp."""
+    return typical_share(sequences, sequences.tied, sequences.positions > 0)
 
 
 def _has_baskets(sequences: Sequences) -> bool:
@@ -138,10 +196,17 @@ def _has_baskets(sequences: Sequences) -> bool:
     return bool(tie_rate(early) >= BASKETS_FROM and (visits >= 4).mean() >= 0.1)
 
 
-def _last_two(sequences: Sequences, baskets: bool) -> np.ndarray:
+def _last_two(sequences: Sequences, baskets: bool, types: EventTypes) -> np.ndarray:
     openings = np.flatnonzero(~sequences.tied) if baskets else np.arange(len(sequences.items))
+    wanted = np.add.reduceat(types.are_targets(sequences), openings) > 0
+    openings = openings[wanted & (sequences.positions[openings] > 0)]
     counts = np.bincount(sequences.rows[openings], minlength=len(sequences))
     cuts = np.repeat(sequences.lengths[:, None], 2, axis=1)
-    enough = counts >= 3
+    enough = counts >= 2
     cuts[enough] = openings[np.cumsum(counts)[enough, None] - np.array([2, 1])] - sequences.offsets[:-1][enough, None]
+    if any(not (wanted or negative) for wanted, negative in zip(types.target, types.negative, strict=True)):
+        # Targets may be rare, so users who have only one take turns at validation and test.
+        single = np.flatnonzero(counts == 1)
+        cuts[single, 0] = sequences.positions[openings[np.cumsum(counts)[single] - 1]]
+        cuts[single[1::2], 1] = cuts[single[1::2], 0]
     return cuts

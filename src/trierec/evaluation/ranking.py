@@ -9,18 +9,27 @@ from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
 from trierec.progress import Progress, silent
 from trierec.ranking.fusion import Fusion
-from trierec.scorers.filters import Filter, blocking
 
 
 def top_items(
-    fusion: Fusion, histories: Sequences, exclude_seen: Sequence[bool], progress: Progress = silent
+    fusion: Fusion,
+    histories: Sequences,
+    exclude_seen: Sequence[bool],
+    progress: Progress = silent,
+    active: np.ndarray | None = None,
 ) -> dict[bool, dict[str, np.ndarray]]:
-    """Return the top items, `[users, DEPTH]`, by protocol and then by scorer. A short list ends in -1."""
+    """Return the top items, `[users, DEPTH]`, by protocol and then by scorer. A short list ends in -1.
+
+    Args:
+        active: The items that may be recommended, if not all may.
+    """
     found: dict[bool, dict[str, np.ndarray]] = {each: {} for each in exclude_seen}
     done = 0
     for rows in fusion.chunks(histories, DEPTH):
         batch = histories.take(rows)
-        filters = [blocking(batch, fusion.device) if each else Filter() for each in exclude_seen]
+        filters = [fusion.filter(batch, each) for each in exclude_seen]
+        if active is not None and not active.all():
+            filters = [each.within(torch.tensor(active, device=fusion.device), len(rows)) for each in filters]
         for protocol, rankings in zip(exclude_seen, fusion.rank(batch, DEPTH, filters), strict=True):
             for name, (items, scores) in rankings.items():
                 if name not in found[protocol]:

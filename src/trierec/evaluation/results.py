@@ -23,8 +23,9 @@ def measure(fusion: Fusion, split: Split, progress: Progress) -> tuple[dict[str,
         `metrics`, each scorer's own under `parts`, and those of `tied` and `untied` targets under `groups`.
     """
     queries = split.test.sample(fusion.settings.test_users)
-    found = top_items(fusion, queries.histories, list(PROTOCOLS), progress)
+    found = top_items(fusion.rewound(split.training), queries.histories, list(PROTOCOLS), progress)
     results: dict[str, Any] = {"users": len(queries), "beam": fusion.settings.beam, "refitted": False}
+    results["exact"] = fusion.is_exact
     ranked = pd.DataFrame({"user_num": queries.histories.users})
     groups = {"tied": queries.tied.nonzero()[0], "untied": (~queries.tied).nonzero()[0]}
     for exclude_seen, protocol in PROTOCOLS.items():
@@ -43,6 +44,11 @@ def measure(fusion: Fusion, split: Split, progress: Progress) -> tuple[dict[str,
     return results, ranked
 
 
+def describe_search(results: dict[str, Any]) -> str:
+    """Return how the trie was searched."""
+    return "exact search" if results.get("exact") else f"beam {max(results['beam'], 10)}"
+
+
 def describe_protocol(settings: Settings, results: dict[str, Any], exclude_seen: bool) -> str:
     """Return the sentence that says how figures were measured."""
     data = settings.data
@@ -51,7 +57,7 @@ def describe_protocol(settings: Settings, results: dict[str, Any], exclude_seen:
         "next basket" if data.baskets else "next item",
         f"seen items {'dropped' if exclude_seen else 'kept'}",
         "full ranking",
-        f"beam {max(results['beam'], 10)}" if settings.ensemble.tries else "",
+        describe_search(results) if settings.ensemble.tries else "",
         f"last {data.keep_last} events per user" if data.keep_last else "",
         f"{results['users']:,} test users",
         "measured before the refit on all data" if results["refitted"] else "",

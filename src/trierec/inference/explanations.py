@@ -1,4 +1,6 @@
-"""For each recommended item, the items of the history that are nearest to it."""
+"""Why an item is recommended, from the same evidence that ranked it."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,16 +11,37 @@ from trierec.semantic_ids.similarity import comparable, similarity
 REACH = 200
 """Only this many of a history's newest events are compared."""
 
+SEEN, RELATED, POPULAR = "seen before", "related to", "recently popular"
 
-def nearest_in_history(model: Model, history: np.ndarray, items: np.ndarray, count: int) -> list[np.ndarray]:
+
+@dataclass(frozen=True)
+class Explanation:
+    """The items of the history that are nearest to a recommended one, and how it relates to the first of them."""
+
+    items: np.ndarray
+    relation: str
+
+    def sentence(self, first: object) -> str:
+        """Return the reason, such as "often follows X", given the name of the first item."""
+        return self.relation if self.relation in (SEEN, POPULAR) else f"{self.relation} {first}"
+
+
+def explain(model: Model, history: np.ndarray, items: np.ndarray, count: int) -> list[Explanation]:
     """Return, for each of `items`, up to `count` distinct items of `history`: nearest first, then newest first."""
     newest = history[: -REACH - 1 : -1]
     newest = newest[np.sort(np.unique(newest, return_index=True)[1])]
-    # A repeat is best explained by itself.
-    related = 1e3 * (items[:, None] == newest)
-    if related.size:
-        left, right = (torch.tensor(each, device=model.fusion.device) for each in (items, newest))
-        related += sum(scorer.similarity(left, right).cpu().numpy() for scorer in model.scorers.values())
-        if model.features is not None:
-            related += similarity(*(comparable(model.features.values[each]) for each in (items, newest))).numpy()
-    return list(newest[np.argsort(-related, axis=1, kind="stable")[:, :count]])
+    if not (len(items) and len(newest)):
+        return [Explanation(newest[:0], POPULAR)] * len(items)
+    left, right = (torch.tensor(each, device=model.fusion.device) for each in (items, newest))
+    related = sum(scorer.similarity(left, right).cpu().numpy() for scorer in model.scorers.values())
+    if model.features is not None:
+        related = related + similarity(*(comparable(model.features.values[each]) for each in (items, newest))).numpy()
+    reasons = {RELATED: np.zeros((len(items), len(newest))), SEEN: 2.0 * (items[:, None] == newest)}
+    # The evidence of an older event counts less here, as it does in the ranking.
+    recency = 0.9 ** np.arange(len(newest)) * (np.arange(len(newest)) < model.settings.evidence.history)
+    for scorer in model.scorers.values():
+        reasons |= {phrase: each.cpu().numpy() * recency for phrase, each in scorer.reasons(left, right).items()}
+    strengths = np.stack(list(reasons.values()))
+    order = np.lexsort((-np.asarray(related), -strengths.max(0)))[:, :count]
+    phrases = np.array(list(reasons))[strengths[:, np.arange(len(items)), order[:, 0]].argmax(0)]
+    return [Explanation(newest[places], str(phrase)) for places, phrase in zip(order, phrases, strict=True)]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from trierec.data.conditions import ConditionIndex
-from trierec.data.ids import IdIndex
+from trierec.data.ids import IdIndex, spell
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
-from trierec.inference.explanations import nearest_in_history
+from trierec.inference.explanations import Explanation, explain
+from trierec.inference.recent import RecentEvents
 from trierec.model import Model
 from trierec.ranking.fusion import FUSED
 from trierec.scorers.filters import Filter
@@ -27,18 +28,21 @@ class Query:
 
     Attributes:
         user: The `user_num`, or -1.
-        items: The whole history, without the items in `unknown`.
+        items: The whole history, without the items in `unknown`. `times` and `types` go with it.
         unknown: The IDs of the given history that the catalogue lacks.
         mask: The items that may be recommended, or None for all.
+        at: The time of the request, or NaN if it cannot be related to the history's times.
     """
 
     user: int
     items: np.ndarray
     times: np.ndarray
+    types: np.ndarray
     unknown: list[Any]
     k: int
     exclude_seen: bool
     mask: np.ndarray | None
+    at: float
 
 
 @dataclass(frozen=True)
@@ -51,21 +55,26 @@ class Answer:
 
 
 class Predictor:
-    """Answers queries with one model. It is safe to use from several threads."""
+    """Answers queries with one model and the events since. It is safe to use from several threads.
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.fusion = model, model.fusion
+    Attributes:
+        now: The time of a request that names none. It starts as that of the model's newest event.
+    """
+
+    def __init__(self, model: Model, recent: RecentEvents | None = None) -> None:
+        self.model, self.fusion, self.recent, self.now = model, model.fusion, recent, model.newest
         self.item_index, self.conditions = IdIndex(model.items["item_id"]), ConditionIndex(model.items)
         self._active = None if model.active.all() else model.active
+        self._by_trend = (np.zeros(0), NOTHING)
 
     @cached_property
     def user_index(self) -> IdIndex | None:
         """Finds a user's number, if the model has its users."""
         return None if self.model.users is None else IdIndex(self.model.users.ids)
 
-    @cached_property
-    def _by_trend(self) -> np.ndarray:
-        return np.argsort(-self.model.trending, kind="stable")
+    def user_number(self, user: object) -> int:
+        """Return the number of a user whose events the model stores, or -1."""
+        return -1 if user is None or self.user_index is None else int(self.user_index.find([user])[0])
 
     def mask(
         self, where: Mapping[str, Any] | None = None, allow: Iterable | None = None, deny: Iterable | None = None
@@ -89,32 +98,46 @@ class Predictor:
         k: int = 10,
         exclude_seen: bool | None = None,
         mask: np.ndarray | None = None,
-        given_times: np.ndarray | None = None,
+        *,
+        times: np.ndarray | None = None,
+        types: np.ndarray | None = None,
+        at: float | None = None,
+        now: float | None = None,
     ) -> Query:
-        """Look up a request. A known user's stored events come first, then `history`; `mask` is from `mask`."""
+        """Look up a request. `history` is added to the user's own events; `mask` is from `mask`.
+
+        Args:
+            times: The times of the history's events, like their `types`. Without them, it is what happened last.
+            at: The time that is asked about. Later events of the user are not read.
+            now: The time of a request without `at`, if it is not that of the newest event.
+        """
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise TrieRecError(f"k is the number of items to recommend, so it must be 1 or more, not {k!r}.")
-        found = self.item_index.find(history)
-        number = -1 if user is None or self.user_index is None else int(self.user_index.find([user])[0])
-        items, times = NOTHING, np.zeros(0)
-        if number >= 0 and self.model.users is not None:
-            stored = self.model.users.events.take(np.array([number]))
-            items, times = stored.items, stored.times
-        given = found[found >= 0]
-        if given_times is None:
-            # Without times, a given history follows the stored one, as one basket where the log has baskets.
-            steps = np.ones(len(found)) if self.model.settings.data.baskets else np.cumsum(found >= 0)
-            given_times = times[-1:].sum() + steps
-        items, times = np.concatenate([items, given]), np.concatenate([times, given_times[found >= 0]])
-        order = np.argsort(times, kind="stable")
+        number, found, data = self.user_number(user), self.item_index.find(history), self.model.settings.data
+        own = self._events_of(user, number)
+        moment = (self.now if now is None else now) if at is None else at
+        if at is not None:
+            own = own[:, own[0] <= at]
+        if (given := found >= 0).any():
+            if times is None:
+                # It follows the user's own events, as one basket where the log has baskets.
+                steps = np.ones(len(found)) if data.baskets else np.cumsum(given)
+                times, moment = own[0, -1:].sum() + steps, np.nan
+            elif at is not None:
+                given &= times <= at
+            types = np.full(len(found), self.fusion.types.number(None)) if types is None else types
+            own = np.hstack([own, np.stack([times, found, types])[:, given]])
+        own = own[:, np.argsort(own[0], kind="stable")]
         return Query(
             user=number,
-            items=items[order],
-            times=times[order],
+            items=own[1].astype(np.int64),
+            times=own[0],
+            types=own[2].astype(np.int8),
             unknown=[item for item, place in zip(history, found, strict=True) if place < 0],
             k=min(int(k), len(self.model.items)),
-            exclude_seen=bool(self.model.settings.data.exclude_seen if exclude_seen is None else exclude_seen),
+            exclude_seen=bool(data.exclude_seen if exclude_seen is None else exclude_seen),
             mask=self._active if mask is None else mask,
+            at=moment if data.real_times else np.nan,
         )
 
     def answer(self, queries: Sequence[Query], exact: bool = False) -> list[Answer]:
@@ -129,44 +152,57 @@ class Predictor:
             else:
                 answers[number] = self._fallback(query)
         for k, numbers in by_width.items():
-            histories = _histories([queries[number] for number in numbers])
+            histories = histories_of([queries[number] for number in numbers])
             for rows in fusion.chunks(histories, k):
-                batch = [queries[numbers[row]] for row in rows]
-                ranking = fusion.rank(histories.take(rows), k, [self._filter(batch)])[0][FUSED]
+                batch, own = [queries[numbers[row]] for row in rows], histories.take(rows)
+                ranking = fusion.rank(own, k, [self._filter(batch, own)])[0][FUSED]
                 for row, query, items, scores in zip(rows, batch, *(t.cpu().numpy() for t in ranking), strict=True):
                     count = min(int(np.isfinite(scores).sum()), query.k)
                     answers[numbers[row]] = Answer(items[:count], scores[:count], fallback=False)
         return [answers[number] for number in range(len(queries))]
 
-    def explain(self, query: Query, answer: Answer, count: int = 3) -> list[np.ndarray]:
-        """Return, for each recommended item, the `item_num`s of up to `count` items of the history, nearest first."""
-        return nearest_in_history(self.model, query.items, answer.items, count)
+    def explain(self, query: Query, answer: Answer, count: int = 3) -> list[Explanation]:
+        """Return why each item was recommended, with up to `count` items of the history."""
+        liked = query.items[~np.array(self.fusion.types.negative)[query.types]]
+        return explain(self.model, liked, answer.items, count)
+
+    def _events_of(self, user: object, number: int) -> np.ndarray:
+        """Return the times, items and types of a user's stored and live events, `[3, events]`."""
+        parts = [np.zeros((3, 0))]
+        if number >= 0 and self.model.users is not None:
+            events = self.model.users.events
+            own = slice(*events.offsets[number : number + 2])
+            parts.append(np.stack([events.times[own], events.items[own], events.event_types[own]]))
+        if user is not None and self.recent and (live := self.recent.of(spell(user))):
+            # An item that has just been added is known only to the predictor that follows this one.
+            parts.append(np.array([each for each in live if each[1] < len(self.item_index)]).reshape(-1, 3).T)
+        return np.hstack(parts)
 
     def _known(self, ids: Iterable) -> np.ndarray:
         found = self.item_index.find(ids)
         return found[found >= 0]
 
     def _fallback(self, query: Query) -> Answer:
-        items = (self._by_trend if query.mask is None else self._by_trend[query.mask[self._by_trend]])[: query.k]
-        return Answer(items, self.model.trending[items], fallback=True)
+        (shares, order), latest = self._by_trend, self.fusion.trending()
+        if (latest := self.model.trending if latest is None else latest) is not shares:
+            shares, order = self._by_trend = latest, np.argsort(-latest, kind="stable")
+        items = (order if query.mask is None else order[query.mask[order]])[: query.k]
+        return Answer(items, shares[items], fallback=True)
 
-    def _filter(self, queries: list[Query]) -> Filter:
-        device = self.fusion.device
-        seen = [np.unique(query.items) if query.exclude_seen else NOTHING for query in queries]
-        rows = np.repeat(np.arange(len(seen)), [len(each) for each in seen])
-        blocked = torch.from_numpy(np.stack([rows, np.concatenate(seen)])).to(device) if len(rows) else None
-        masks = {id(query.mask): query.mask for query in queries}
+    def _filter(self, queries: list[Query], histories: Sequences) -> Filter:
+        allowed = self.fusion.filter(histories, np.array([query.exclude_seen for query in queries]))
+        masks, device = {id(query.mask): query.mask for query in queries}, self.fusion.device
         if list(masks) == [id(None)]:
-            return Filter(blocked=blocked)
+            return allowed
         table = np.stack([np.ones_like(self.model.active) if each is None else each for each in masks.values()])
         mask_of = [list(masks).index(id(query.mask)) for query in queries]
-        return Filter(torch.from_numpy(table).to(device), torch.tensor(mask_of, device=device), blocked)
+        return replace(allowed, masks=torch.from_numpy(table).to(device), mask_of=torch.tensor(mask_of, device=device))
 
 
-def _histories(queries: list[Query]) -> Sequences:
-    return Sequences(
-        np.cumsum([0, *(len(query.items) for query in queries)]),
-        np.concatenate([query.items for query in queries]),
-        np.concatenate([query.times for query in queries]),
-        np.array([query.user for query in queries]),
+def histories_of(queries: Sequence[Query]) -> Sequences:
+    """Return the queries' histories, each with the time at which it is asked about."""
+    items, times, types = (
+        np.concatenate([getattr(each, name) for each in queries]) for name in ("items", "times", "types")
     )
+    users, at = (np.array([getattr(each, name) for each in queries]) for name in ("user", "at"))
+    return Sequences(np.cumsum([0, *(len(query.items) for query in queries)]), items, times, users, types, at)

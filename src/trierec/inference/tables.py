@@ -35,12 +35,16 @@ def recommendations_table(
             "fallback": np.repeat(np.array([answer.fallback for answer in answers], dtype=bool), counts),
         }
     )
-    if titles and (column := title_column(model.items)):
+    if (column := title_column(model.items)) and titles:
         table["title"] = item_texts(model.items.take(items), [column])
     if explain:
         ids = model.items["item_id"].array
-        reasons = (each for pair in zip(queries, answers, strict=True) for each in predictor.explain(*pair))
-        table["because"] = pd.Series([ids.take(each).tolist() for each in reasons], dtype=object)
+        found = [each for pair in zip(queries, answers, strict=True) for each in predictor.explain(*pair)]
+        table["because"] = pd.Series([ids.take(each.items).tolist() for each in found], dtype=object)
+        firsts = np.array([each.items[0] if len(each.items) else 0 for each in found], np.int64)
+        names = item_texts(model.items.take(firsts), [column]) if titles and column else [""] * len(found)
+        pairs = zip(found, names, ids.take(firsts), strict=True)
+        table["reason"] = pd.Series([each.sentence(name or id) for each, name, id in pairs], dtype="str")
     unknown = {label: query.unknown for label, query in zip(labels, queries, strict=True) if query.unknown}
     if unknown:
         count, first = sum(map(len, unknown.values())), next(iter(unknown.values()))[0]

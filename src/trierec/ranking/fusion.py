@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from trierec.config.settings import SearchSettings
+from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.ranking.cold_start import ColdStart
 from trierec.scorers.base import Ranking, Scorer
-from trierec.scorers.filters import Filter
+from trierec.scorers.filters import Filter, blocking
 
 FUSED = "fusion"
 """What the ranking by all scorers together is called, beside their own."""
@@ -23,10 +24,11 @@ CPU_SLOTS = 800
 
 @dataclass(frozen=True)
 class Fusion:
-    """Scorers by name, how widely they search, and the items that have no events yet."""
+    """Scorers by name, how widely they search, the roles of the event types, and the items that have no events yet."""
 
     scorers: dict[str, Scorer]
     settings: SearchSettings
+    types: EventTypes
     cold: ColdStart | None
 
     @property
@@ -39,9 +41,29 @@ class Fusion:
         """The size of the catalogue."""
         return len(next(iter(self.scorers.values())).counts)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it finds the true top k."""
+        return self.settings.exact
+
     def made_exact(self) -> Self:
         """Return the same with an exact search, which is in float32."""
         return replace(self, settings=self.settings.model_copy(update={"exact": True, "precision": "float32"}))
+
+    def rewound(self, events: Sequences, pairs: bool = False) -> Self:
+        """Return the same with live counts that start afresh and follow `events`, never past the request at hand.
+
+        Its queries must be asked in the order of `chunks`. Unless `pairs` is set, co-occurrence stays as it is.
+        """
+        return self
+
+    def trending(self) -> np.ndarray | None:
+        """Return each item's share of the recent events, if live counts keep track of that."""
+        return None
+
+    def filter(self, histories: Sequences, exclude_seen: bool | np.ndarray) -> Filter:
+        """Return the filter that drops each user's negative items and, where that is asked for, their seen ones."""
+        return blocking(histories, self.device, self.types.ruling_out(histories, exclude_seen))
 
     def rank(self, histories: Sequences, k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
         """Return, under each filter, the top `k` of each scorer that proposes and, as `FUSED`, of the whole model."""
@@ -69,21 +91,24 @@ class Fusion:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=lower)
 
     def encode(self, histories: Sequences) -> dict[str, Any]:
-        """Return each scorer's state."""
-        states = {}
+        """Return each scorer's state. None of them reads the negative events."""
+        states, histories = {}, self.types.positive(histories, keep_one=True)
         for name, scorer in self.scorers.items():
             with self.precision(name):
                 states[name] = scorer.encode(histories)
         return states
 
-    def propose(self, states: dict[str, Any], k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
+    def propose(
+        self, states: dict[str, Any], k: int, filters: Sequence[Filter], shortlist: bool = False
+    ) -> list[dict[str, Ranking]]:
         """Return, under each filter, what the scorers of `states` propose. Beside a generator, none scans too much."""
         scans = self.items <= self.settings.scan_limit or not any(each.generates for each in self.scorers.values())
         proposals: list[dict[str, Ranking]] = [{} for _ in filters]
         for name, state in states.items():
-            if scans or not self.scorers[name].scans:
+            scorer = self.scorers[name]
+            if scans or not scorer.scans or (shortlist and scorer.needs_content):
                 with self.precision(name):
-                    rankings = self.scorers[name].propose(state, k, filters, self.settings)
+                    rankings = (scorer.shortlist if shortlist else scorer.propose)(state, k, filters, self.settings)
                 for found, ranking in zip(proposals, rankings, strict=True):
                     found[name] = ranking
         return proposals
@@ -93,7 +118,8 @@ class Fusion:
     ) -> list[Ranking]:
         """Return cold items that pass: those like the history or its `best` items, and those that content favours."""
         assert self.cold is not None
-        readers = {name: state for name, state in states.items() if self.scorers[name].reads_content}
+        scorers = self.scorers
+        readers = {name: each for name, each in states.items() if scorers[name].reads_content and scorers[name].learns}
         only_cold = allowed.within(self.cold.mask.to(self.device), len(histories))
         return [self.cold.propose(histories, best, k, allowed), *self.propose(readers, k, [only_cold])[0].values()]
 

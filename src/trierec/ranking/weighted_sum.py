@@ -1,4 +1,4 @@
-"""Ranking by a fixed weighted sum of scores, which is also how a scorer ranks alone."""
+"""Ranking by one scorer alone or, in models of format 1, by a fixed weighted sum of several."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from trierec.config.settings import SearchSettings
+from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
 from trierec.ranking.fusion import FUSED, Fusion, best_of, union
@@ -22,9 +23,9 @@ class WeightedSum(Fusion):
     weights: dict[str, float]
 
     @classmethod
-    def alone(cls, scorer: Scorer, settings: SearchSettings) -> Self:
+    def alone(cls, scorer: Scorer, settings: SearchSettings, types: EventTypes | None = None) -> Self:
         """Return the ranking by one scorer."""
-        return cls({"": scorer}, settings, None, {"": 1.0})
+        return cls({"": scorer}, settings, types or EventTypes(), None, {"": 1.0})
 
     def made_exact(self) -> Self:
         if len(self.scorers) > 1:

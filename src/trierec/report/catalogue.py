@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trierec.inference.explanations import Explanation
 from trierec.inference.recommend import Predictor
 from trierec.model import Model
 from trierec.semantic_ids.text import item_texts, title_column
@@ -45,19 +46,15 @@ def samples(model: Model) -> list[Sample]:
         queries = [predictor.query(user, k=SAMPLE_ITEMS) for user in users.take(steps)]
     found = []
     for query, answer in zip(queries, predictor.answer(queries), strict=True):
-        reasons = [
-            _reason(model, *pair) for pair in zip(answer.items, predictor.explain(query, answer, 1), strict=True)
-        ]
+        reasons = [_reason(model, each) for each in predictor.explain(query, answer, 1)]
         items = list(zip(_names(model, answer.items), reasons, strict=True))
         history = _names(model, query.items[-SAMPLE_HISTORY:])
         found.append(Sample(history, len(query.items) - len(history), items))
     return found
 
 
-def _reason(model: Model, item: int, nearest: np.ndarray) -> str:
-    if not len(nearest):
-        return "recently popular"
-    return "seen before" if nearest[0] == item else f"nearest: {_names(model, nearest)[0]}"
+def _reason(model: Model, explanation: Explanation) -> str:
+    return explanation.sentence("".join(_names(model, explanation.items[:1])))
 
 
 def _ids(model: Model, items: np.ndarray) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from trierec.data.splits import Split
 from trierec.errors import TrieRecError
-from trierec.evaluation.results import PROTOCOLS, describe_protocol, measure
+from trierec.evaluation.results import PROTOCOLS, describe_protocol, describe_search, measure
 from trierec.model import Model
 from trierec.progress import Progress
 from trierec.ranking.weighted_sum import WeightedSum
@@ -81,13 +81,15 @@ def boards(model: Model, against: Mapping[str, Model], progress: Progress) -> li
 
 
 def _describe(model: Model) -> str:
-    return model.name + (f", beam {max(model.results['beam'], 10)}" if model.generators else "")
+    return model.name + (f", {describe_search(model.results)}" if model.generators else "")
 
 
 def _count(model: Model, split: Split, name: str, progress: Progress) -> dict[str, Any]:
     counts = np.bincount(split.training.items, minlength=len(model.items))
     scorer = scorer_class(name).build(model.settings, Catalogue(counts, len(split.training)))
-    scorer.fit(split.training)
+    scorer.fit(split.types.positive(split.training))
     users = min(model.results["users"], max(MOST_SCORES // len(counts), 1))
-    alone = WeightedSum.alone(scorer.eval(), model.settings.search.model_copy(update={"test_users": users}))
+    alone = WeightedSum.alone(
+        scorer.eval(), model.settings.search.model_copy(update={"test_users": users}), split.types
+    )
     return measure(alone, split, lambda _, done, total: progress(f"Evaluating {name}", done, total))[0]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from trierec.config.settings import SearchSettings, Settings
 from trierec.data.sequences import Sequences
 from trierec.scorers.batch import Batch
+from trierec.scorers.evidence.timeline import Counted
 from trierec.scorers.filters import Filter
 
 Ranking = tuple[Tensor, Tensor]
@@ -47,7 +48,10 @@ class Scorer(nn.Module):
         history: The newest events of a history that it reads, and so the slots in a row of its batches.
         packed: Whether it trains on packed windows with a target in every slot, or on one example per row.
         effort: Its automatic number of epochs is multiplied by this.
+        width: The number of its `features`.
         generates: Whether it searches a trie, and scores an item by its log-probability.
+        backbone: Whether its scores are logits that stay as trained, so that it can lead a fused model.
+        live: Whether `observe` changes it.
         scans: Whether it proposes by scoring every item, which a huge catalogue rules out beside a generator.
         reads_content: Whether it can score an item that has no events.
         needs_content: Whether it cannot be built without the items' content.
@@ -57,7 +61,10 @@ class Scorer(nn.Module):
     history: int = 1
     packed: bool = True
     effort: float = 1.0
+    width: int = 1
     generates: bool = False
+    backbone: bool = True
+    live: bool = False
     scans: bool = True
     reads_content: bool = False
     needs_content: bool = False
@@ -89,6 +96,9 @@ class Scorer(nn.Module):
         """Take in a longer log, which includes the earlier events. Any weights are trained on afterwards."""
         self.fit(events)
 
+    def observe(self, events: Counted) -> None:
+        """Take in live events, in place and without training. Most scorers leave that to the next `update`."""
+
     def forward(self, batch: Batch) -> Tensor:
         """Return the training loss, as a mean over the batch's targets."""
         raise NotImplementedError
@@ -110,6 +120,18 @@ class Scorer(nn.Module):
         scores = self.score_all(state)
         best = (each.apply(scores).topk(min(max(k, search.candidates), scores.shape[1])) for each in filters)
         return [(each.indices, each.values) for each in best]
+
+    def shortlist(self, state: Any, k: int, filters: Sequence[Filter], search: SearchSettings) -> list[Ranking]:
+        """Return its candidates for a fused model. They may be fewer than `k`, and need not be the very best."""
+        return self.propose(state, k, filters, search)
+
+    def features(self, state: Any, items: Tensor) -> Tensor:
+        """Return what a fused model's weighting reads, `[batch, candidates, width]`. The score comes first."""
+        return self.score(state, items)[..., None]
+
+    def reasons(self, items: Tensor, others: Tensor) -> dict[str, Tensor]:
+        """Return phrases such as "often follows", each with its strength up to 1 or else 0, `[items, others]`."""
+        return {}
 
     def similarity(self, items: Tensor, others: Tensor) -> Tensor:
         """Return how related it takes each pair to be, at most 1, `[items, others]`. Explanations use this."""

@@ -10,6 +10,7 @@ from trierec.scorers.baselines.gru4rec import GRU4Rec
 from trierec.scorers.baselines.hstu import HSTU
 from trierec.scorers.baselines.one_negative import OneNegativeSASRec
 from trierec.scorers.evidence.content import ContentSimilarity
+from trierec.scorers.evidence.counts import Counts
 from trierec.scorers.generator.network import Generator
 from trierec.scorers.sasrec import Dense, SASRec, WideDense
 
@@ -18,6 +19,7 @@ SCORERS: dict[str, type[Scorer]] = {
     "dense": Dense,
     "dense-wide": WideDense,
     "content": ContentSimilarity,
+    "counts": Counts,
     "popularity": Popularity,
     "cooccurrence": Cooccurrence,
     "repeat": Repeat,

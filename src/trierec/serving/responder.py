@@ -73,8 +73,11 @@ class Responder:
             if title:
                 item["title"] = title
         if explain:
-            for item, nearest in zip(items, self.predictor.explain(query, answer), strict=True):
-                item["because"] = self._ids[nearest].tolist()
+            for item, why in zip(items, self.predictor.explain(query, answer), strict=True):
+                item["because"] = self._ids[why.items].tolist()
+                item["reason"] = why.sentence(
+                    next(filter(None, [*self._titles_of(why.items[:1]), *item["because"]]), "")
+                )
         return {"items": items, "fallback": answer.fallback, "unknown_items": query.unknown}
 
     def _titles_of(self, items: np.ndarray) -> list[str]:

@@ -58,6 +58,7 @@ class Recommendation(BaseModel):
     because: list[str | int] | None = Field(
         default=None, description="With `explain`: items of the history, nearest first."
     )
+    reason: str | None = Field(default=None, description='With `explain`: a phrase such as "often follows X".')
 
 
 class RecommendResponse(BaseModel):

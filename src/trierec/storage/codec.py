@@ -15,12 +15,14 @@ from torch import Tensor
 
 from trierec.config.presets import override
 from trierec.config.settings import Settings
+from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.devices import seeded
 from trierec.errors import TrieRecError
 from trierec.model import Model, Origin, Users
 from trierec.ranking.cold_start import ColdStart
+from trierec.ranking.weighting import Weighting
 from trierec.scorers.base import Catalogue, Scorer
 from trierec.scorers.registry import scorer_class
 from trierec.semantic_ids.content import Features
@@ -30,6 +32,9 @@ from trierec.storage.migrations import migrate
 
 PERSONAL = ("users.parquet", "events.parquet", "ranked.parquet", "pending.parquet")
 """The files that hold data about individual users."""
+
+WEIGHTING = ".weighting"
+"""The prefix of its tensors, which no scorer can have as a name."""
 
 _ARRAYS = {"features": ("values", "projection"), "cold": ("items", "neighbours", "offset")}
 
@@ -48,10 +53,15 @@ def save(model: Model, folder: Path, histories: bool = True, replacing: str | No
                 tensors[f"{prefix}/{name}"] = torch.tensor(array)
     scorers = {}
     for name, origin in model.origins.items():
-        scorers[name] = {"kind": origin.kind, "source": origin.source, "weight": model.weights[name]}
+        scorers[name] = {
+            "kind": origin.kind,
+            "source": origin.source,
+        }
         tensors |= {f"{name}/scorer/{key}": each for key, each in model.scorers[name].save().items()}
         if origin.tokenizer is not None:
             tensors |= {f"{name}/tokenizer/{key}": each for key, each in origin.tokenizer.state().items()}
+    if model.weighting is not None:
+        tensors |= {f"{WEIGHTING}/{key}": each for key, each in model.weighting.state_dict().items()}
     figures = {"summary": model.summary, "results": model.results, "log": model.log}
     files: dict[str, Callable[[Path], object]] = {
         "weights.safetensors": partial(_save_tensors, tensors),
@@ -68,6 +78,8 @@ def save(model: Model, folder: Path, histories: bool = True, replacing: str | No
         "text_columns": model.text_columns,
         "added_items": model.added_items,
         "automatic": model.automatic,
+        "newest": model.newest,
+        "weights": model.weights,
         "scorers": scorers,
     }
     return folders.write(folder, config, files, () if "users.parquet" in files else PERSONAL, replacing)
@@ -98,14 +110,15 @@ def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]
     settings, features = override(Settings(), config["settings"]), _group(Features, tensors, "features")
     content = features.values if features else None
     # A scorer with a row for each user has rows only for those of the first training.
-    users = figures["summary"].get("first_users", figures["summary"]["users"])
+    first_users = figures["summary"].get("first_users", figures["summary"]["users"])
     scorers, origins = {}, {}
     for name, entry in config["scorers"].items():
         own, state = _under(tensors, f"{name}/scorer"), _under(tensors, f"{name}/tokenizer")
-        catalogue = Catalogue(own["counts"].numpy(), users, content)
+        catalogue = Catalogue(own["counts"].numpy(), first_users, content)
         scorers[name] = _scorer(name, entry["kind"], settings, catalogue, own).to(device).eval()
         tokenizer = ItemTokenizer.from_state(settings.tokenizer, state) if state else None
         origins[name] = Origin(entry["kind"], entry["source"], tokenizer)
+    weighting, users = _under(tensors, WEIGHTING), _users(paths, settings) if "users.parquet" in paths else None
     return Model(
         preset=config["preset"],
         method=config["model"],
@@ -119,8 +132,10 @@ def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]
         scorers=scorers,
         origins=origins,
         automatic=config["automatic"],
-        weights={name: entry["weight"] for name, entry in config["scorers"].items()},
-        users=_users(paths, bool(settings.data.baskets)) if "users.parquet" in paths else None,
+        weighting=Weighting.load(weighting).to(device).eval().requires_grad_(False) if weighting else None,
+        weights=config["weights"],
+        newest=users.events.newest_time() if config["newest"] is None and users else config["newest"] or 0.0,
+        users=users,
         added_items=config["added_items"],
         cold=_group(partial(ColdStart, content=content), tensors, "cold"),
         **figures,
@@ -152,17 +167,20 @@ def _user_tables(held: Users) -> dict[str, pd.DataFrame]:
     late = (0, len(held.ids) - len(split.sequences))
     tables = {
         "users": held.ids.to_frame("user_id").assign(**{name: np.pad(each, late) for name, each in users.items()}),
-        "events": pd.DataFrame({"item_num": split.sequences.items, "timestamp": split.sequences.times}),
+        "events": _event_table(split.sequences),
         "ranked": held.ranked,
     }
     if pending is not None:
-        tables["pending"] = pd.DataFrame(
-            {"user_num": pending.rows, "item_num": pending.items, "timestamp": pending.times}
-        )
+        tables["pending"] = _event_table(pending).assign(user_num=pending.rows)
     return tables
 
 
-def _users(paths: dict[str, Path], baskets: bool) -> Users:
+def _event_table(events: Sequences) -> pd.DataFrame:
+    types = {} if events.types is None else {"type": events.types}
+    return pd.DataFrame({"item_num": events.items, "timestamp": events.times} | types)
+
+
+def _users(paths: dict[str, Path], settings: Settings) -> Users:
     users, events, ranked = (pd.read_parquet(paths[f"{name}.parquet"]) for name in ("users", "events", "ranked"))
     split_users, pending = users[users["events"] > 0], None
     cuts = split_users[["validation_from", "test_from"]].to_numpy()
@@ -170,10 +188,19 @@ def _users(paths: dict[str, Path], baskets: bool) -> Users:
         table = pd.read_parquet(paths["pending.parquet"])
         pending = _sequences(np.bincount(table["user_num"], minlength=len(users)), table)
     return Users(
-        users["user_id"], Split(_sequences(split_users["events"].to_numpy(), events), cuts, baskets), ranked, pending
+        users["user_id"],
+        Split(
+            _sequences(split_users["events"].to_numpy(), events),
+            cuts,
+            bool(settings.data.baskets),
+            EventTypes.of(settings.data),
+        ),
+        ranked,
+        pending,
     )
 
 
 def _sequences(lengths: np.ndarray, events: pd.DataFrame) -> Sequences:
+    types = events["type"].to_numpy() if "type" in events else None
     items, times = events["item_num"].to_numpy(), events["timestamp"].to_numpy()
-    return Sequences(np.append(0, np.cumsum(lengths)), items, times, np.arange(len(lengths)))
+    return Sequences(np.append(0, np.cumsum(lengths)), items, times, np.arange(len(lengths)), types)

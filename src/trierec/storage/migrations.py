@@ -35,7 +35,18 @@ def migrate(config: dict[str, Any], tensors: dict[str, Tensor], summary: dict[st
         if f"newcomers/{old}" in tensors:
             tensors[f"cold/{new}"] = tensors.pop(f"newcomers/{old}")
     settings = config["settings"] | _FIXED_IN_1
-    return config | {"scorers": scorers, "settings": settings, "automatic": _automatic(config, summary)}
+    if config["model"] or config["preset"] == "paper":
+        settings["evidence"] = settings["evidence"] | {"sources": []}
+        settings["training"] = settings["training"] | {"catch_up": False}
+    weights = {name: entry["weight"] for name, entry in config["parts"].items()}
+    automatic = _automatic(config, summary)
+    return config | {
+        "scorers": scorers,
+        "settings": settings,
+        "automatic": automatic,
+        "weights": weights,
+        "newest": None,
+    }
 
 
 def _automatic(config: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:

@@ -3,37 +3,54 @@
 import math
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
+from trierec.data.splits import REPEATS_FROM, repeats, typical_share, usual_length
 
 GENERATOR_EPOCHS, GENERATOR_TARGETS = 12, 1_200_000
 """A generator's epochs, and the targets after which a large log gets fewer."""
 
+TAUGHT_EFFORT = 0.5
+"""A generator that starts from a dense scorer's item vectors gets this share of them."""
+
 DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
 """The same for a dense scorer or an item-ID baseline."""
+
+REAL_TIMES_FROM = 1e8
+"""Smaller timestamps, which would lie before 1973, only number the events."""
+
+EXAMPLES_PER_MINUTE = 1000
+"""Under a time budget, the weighting learns from at most this many requests of each kind for each minute."""
 
 
 def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     """Fill in the settings that were left to the data. Only the training events are looked at."""
-    lengths = dataset.split.training.lengths
+    settings, training, types = override(settings, dataset.chosen), dataset.split.training, dataset.split.types
+    lengths, ruled_out = training.lengths, repeats(training, types.ruling_out(training, True))
     levels = math.ceil(math.log(2 * len(dataset.items), settings.tokenizer.codes))
-    events_per_item = lengths.sum() / len(dataset.items)
+    events_per_item = np.minimum(lengths, usual_length(training)).sum() / len(dataset.items)
     dropout = float(np.clip(0.55 - 0.125 * math.log(events_per_item / 12), 0.1, 0.55))
     chosen = {
         "dense.input_dropout": round(dropout, 2),
         "dense.dropout": round(0.43 * dropout, 2),
         "data.baskets": dataset.summary["baskets"],
-        "data.exclude_seen": not dataset.summary["users_repeat"],
+        "data.exclude_seen": typical_share(training, ruled_out, types.are_targets(training)) < REPEATS_FROM,
+        "data.real_times": settings.data.time_format != "order" and bool(np.median(training.times) >= REAL_TIMES_FROM),
         "ensemble.habits": dataset.summary["users_repeat"],
         "dense.history": int(np.clip(np.median(lengths), 20, 50)),
         "tokenizer.levels": min(max(levels, 2), 16),
     }
     tree = settings.model_dump()
-    return override(settings, {key: value for key, value in chosen.items() if _get(tree, key) is None})
+    chosen = {key: value for key, value in chosen.items() if _get(tree, key) is None}
+    if minutes := settings.training.minutes:
+        most = max(round(minutes * EXAMPLES_PER_MINUTE), 500)
+        chosen |= {key: min(_get(tree, key), most) for key in ("ensemble.validation_users", "evidence.replayed_events")}
+    return override(settings, chosen)
 
 
 def epochs_for(settings: Settings, generator: bool, targets: int, effort: float = 1.0) -> float:
@@ -41,6 +58,8 @@ def epochs_for(settings: Settings, generator: bool, targets: int, effort: float 
     if asked := (settings.model if generator else settings.dense).epochs or settings.training.epochs:
         return asked
     epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)
+    if generator and settings.model.item_vectors:
+        effort *= TAUGHT_EFFORT
     wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** 0.6)
     return round(wanted) if wanted >= 1 else wanted
 
@@ -70,6 +89,6 @@ class Clock:
         return 0.8 * max(left, 0.02 * self.seconds) * claim / (claim + sum(self.claims.values()))
 
 
-def _get(tree: dict, key: str) -> object:
+def _get(tree: dict, key: str) -> Any:
     section, name = key.split(".")
     return tree[section][name]

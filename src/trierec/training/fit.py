@@ -2,104 +2,125 @@
 
 import hashlib
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from trierec.config.presets import flatten, override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
-from trierec.evaluation.metrics import DEPTH
+from trierec.data.ids import spell
+from trierec.data.splits import Split
+from trierec.evaluation.replay import replay
 from trierec.evaluation.results import measure
 from trierec.model import Model, Users
 from trierec.progress import Progress
-from trierec.ranking.weighted_sum import WeightedSum
+from trierec.ranking.evidence_fusion import COUNTS, EvidenceFusion
 from trierec.scorers.registry import scorer_class
 from trierec.semantic_ids.content import Content, Features
 from trierec.training import processes
 from trierec.training.budget import Clock, follow_data
 from trierec.training.checkpoints import Checkpoints
-from trierec.training.mixing import choose_weights
-from trierec.training.scorers import ScorerTrainer
+from trierec.training.continuation import continued, gentler, recounted
+from trierec.training.networks import NetworkTrainer
+from trierec.training.scorers import ScorerTrainer, further_scorers
+from trierec.training.weighting import fit_weighting
 from trierec.updates.cold_start import with_cold_start
+from trierec.updates.live_rows import LiveRows
+
+CATCH_UP_EPOCHS = 1
 
 
 def fit(
     dataset: Dataset,
     content: Content,
-    settings: Settings,
+    asked: Settings,
     *,
     preset: str,
     method: str | None,
     seed: int,
     device: torch.device,
-    all_data: bool,
     progress: Progress,
     checkpoints: Checkpoints | None = None,
 ) -> Model:
-    """Train the scorers, choose their mix on validation, and test. With `all_data`, then train again on every event."""
-    asked, settings, split = flatten(settings.model_dump()), follow_data(settings, dataset), dataset.split
-    minutes = settings.training.minutes
-    clock = Clock(60 * minutes / (1 + all_data)) if minutes else None
-    wanted = settings.ensemble
-    if not (wanted.tries or wanted.dense or any(scorer_class(name).reads_content for name in wanted.scorers)):
+    """Train the scorers, learn their weighting on validation, test, and then catch up on the held-out events."""
+    settings, split = follow_data(asked, dataset), dataset.split
+    clock = Clock(60 * settings.training.minutes) if settings.training.minutes else None
+    readers = [kind for kind in further_scorers(settings, True) if scorer_class(kind).reads_content]
+    if not (settings.ensemble.tries or settings.ensemble.dense or readers):
         content = Content([])
     content = content.encoded(dataset.items, settings.text.encoder, str(device), progress)
-    features = Features.of(content)
-    trainer = ScorerTrainer(
-        settings,
-        dataset.items,
-        content,
-        features,
-        split.training,
-        split.validation,
-        seed,
-        device,
-        progress,
-        clock=clock,
-        checkpoints=checkpoints,
-    )
-    scorers, origins = trainer.train_all()
-    settings = override(settings, {"training.steps": settings.training.steps | trainer.steps})
-    ensemble = WeightedSum(scorers, settings.search, None, dict.fromkeys(scorers, 1 / len(scorers)))
-    if len(scorers) > 1:
-        queries = split.validation.sample(settings.ensemble.validation_users)
-        progress("Choosing the mix", 0, 1)
-        exclude_seen = bool(settings.data.exclude_seen)
-        weights = processes.from_leader(lambda: choose_weights(ensemble, queries, DEPTH, exclude_seen))
-        ensemble = replace(ensemble, weights=weights)
-        progress("Choosing the mix", 1, 1)
-    results, ranked = processes.from_leader(lambda: measure(ensemble, split, progress))
-    if all_data:
-        refit = checkpoints.stage("refit") if checkpoints else None
-        again = replace(trainer, training=split.sequences, validation=None, log=[], clock=None, checkpoints=refit)
-        scorers, origins = again.train_all()
-        results["refitted"] = True
+    features, training = Features.of(content), split.types.positive(split.training)
+    networks = NetworkTrainer(settings, training, split.validation, seed, progress, clock, checkpoints)
+    scorers, origins = ScorerTrainer(networks, dataset.items, content, features, device).train_all()
+    settings, weighting = override(settings, {"training.steps": settings.training.steps | networks.steps}), None
+    if COUNTS in scorers and len(scorers) > 1:
+        unweighted = EvidenceFusion(scorers, settings.search, split.types, None, None)
+        weighting = processes.from_leader(lambda: fit_weighting(unweighted, split, settings, seed, progress)).to(device)
+    before = flatten(asked.model_dump())
     model = Model(
         preset=preset,
         method=method,
         seed=seed,
         settings=settings,
-        automatic={key: asked[key] for key, value in flatten(settings.model_dump()).items() if value != asked[key]},
+        automatic={key: before[key] for key, value in flatten(settings.model_dump()).items() if value != before[key]},
         items=dataset.items,
         active=np.ones(len(dataset.items), dtype=bool),
-        trending=split.sequences.trending(len(dataset.items)),
+        trending=split.types.positive(split.sequences).trending(len(dataset.items)),
+        newest=split.sequences.newest_time(),
         text_columns=content.columns,
         features=features,
         scorers=scorers,
         origins=origins,
-        weights=ensemble.weights,
-        users=Users(dataset.users, split, ranked),
+        weighting=weighting,
+        users=None,
         summary=dataset.summary,
-        results=results,
-        log=trainer.log,
+        results={},
+        log=networks.log,
     )
+    tested = with_cold_start(_as_of(model, dataset, split.cuts[:, 0]))
+    results, ranked = processes.from_leader(lambda: measure(tested.fusion, split, progress))
+    learned, short = split.cuts[:, 0], gentler(settings, CATCH_UP_EPOCHS)
+    if clock is not None:
+        short = override(short, {"training.minutes": clock.take("catch-up") / 60 or None})
+    if settings.data.split == "time" and settings.data.real_times and weighting is not None:
+        model = _as_of(model, dataset, split.cuts[:, 1])
+        assert model.users is not None
+        if settings.training.catch_up:
+            model, learned = continued(model, model.users.events, learned, short, seed, progress), split.cuts[:, 1]
+        results["replay"] = processes.from_leader(lambda: _replay_test(model, dataset, progress))
+    model = replace(
+        model, users=Users(dataset.users, split, ranked), results=results, newest=split.sequences.newest_time()
+    )
+    if settings.training.catch_up:
+        model = continued(model, split.sequences, learned, short, seed, progress)
+        model = replace(model, results=results | {"refitted": True})
     return with_cold_start(model)
 
 
-def run_key(dataset: Dataset, content: Content, settings: Settings, seed: int, all_data: bool) -> str:
+def _as_of(model: Model, dataset: Dataset, ends: np.ndarray) -> Model:
+    """Return the model with each user's events up to a position, and none later."""
+    split = dataset.split
+    events = split.sequences.take(np.arange(len(ends)), 0, ends)
+    users = Users(dataset.users, Split(events, np.stack([ends, ends], 1), split.baskets, split.types), pd.DataFrame())
+    return replace(model, users=users, newest=events.newest_time())
+
+
+def _replay_test(model: Model, dataset: Dataset, progress: Progress) -> dict[str, Any]:
+    """Replay the test period of a split by time, to a model that knows what came before it."""
+    assert model.users is not None
+    split = dataset.split
+    later = split.sequences.take(np.arange(len(split.sequences)), split.cuts[:, 1])
+    users, items = dataset.users.take(later.rows), dataset.items["item_id"].take(later.items)
+    rows = LiveRows(list(map(spell, users)), list(map(spell, items)), later.times, later.event_types)
+    return replay(with_cold_start(recounted(model, model.users.events)), rows, True, progress)
+
+
+def run_key(dataset: Dataset, content: Content, settings: Settings, seed: int) -> str:
     """Return a hash of all that decides the weights, so that a run resumes only from its own checkpoints."""
-    given = (dataset.summary["fingerprint"], settings.model_dump_json(), seed, all_data, processes.count())
+    given = (dataset.summary["fingerprint"], settings.model_dump_json(), seed, processes.count())
     digest = hashlib.sha256(repr(given).encode())
     for array in (Content(content.columns).keys(dataset.items), content.vectors, content.codes):
         digest.update(b"" if array is None else np.ascontiguousarray(array).data)

@@ -51,7 +51,6 @@ def train(
     plan: Plan,
     validate: Validate | None = None,
     progress: Progress = silent,
-    stop_at: int | None = None,
     checkpoints: Checkpoints | None = None,
     state: State | None = None,
 ) -> list[dict[str, Any]]:
@@ -64,7 +63,6 @@ def train(
     Args:
         model: Its `forward` gives the loss of a batch.
         validate: Without it, the last round is kept.
-        stop_at: End after this step of the plan, to repeat a run whose best round is known.
         checkpoints: Where to keep the state.
         state: The checkpoint to go on from.
 
@@ -74,9 +72,9 @@ def train(
     Raises:
         TrieRecError: The loss stopped being finite.
     """
-    state, steps = state or State(plan.steps), stop_at or plan.steps
+    state = state or State(plan.steps)
     if not state.finished:
-        _take_steps(Stepper(model.train(), plan.settings), batcher, plan, steps, state, validate, progress, checkpoints)
+        _take_steps(Stepper(model.train(), plan.settings), batcher, plan, state, validate, progress, checkpoints)
         _finish(state, plan, checkpoints)
     model.load_state_dict(state.tensors["best"])
     model.eval()
@@ -87,7 +85,6 @@ def _take_steps(
     step: Stepper,
     batcher: Batcher,
     plan: Plan,
-    steps: int,
     state: State,
     validate: Validate | None,
     progress: Progress,
@@ -96,7 +93,7 @@ def _take_steps(
     if state.step:
         step.restore(state.tensors)
     length = batcher.steps_per_epoch * math.ceil(plan.steps / batcher.steps_per_epoch / MOST_ROUNDS)
-    written = time.monotonic()
+    steps, written = plan.steps, time.monotonic()
     while state.step < steps:
         started = time.perf_counter()
         with seeded(plan.seed, state.step, processes.rank(), device=step.device):

@@ -10,15 +10,15 @@ from trierec.evaluation.metrics import DEPTH
 from trierec.model import Model
 from trierec.ranking.cold_start import ColdStart
 from trierec.ranking.fusion import FUSED
-from trierec.scorers.filters import Filter, blocking
 from trierec.semantic_ids.similarity import nearest
 
-CALIBRATION_HISTORIES = 1000
+CALIBRATION_HISTORIES = 500
 
 
 def with_cold_start(model: Model) -> Model:
     """Return a model in which the items without events, unsold or added later, get their share of the lists."""
-    added = np.arange(len(model.items)) >= len(model.items) - model.added_items
+    # Without live counts, an added item's events do nothing for it until the networks have trained on them.
+    added = (np.arange(len(model.items)) >= len(model.items) - model.added_items) & (model.weighting is None)
     items = np.flatnonzero((model.counts == 0) & (added | (model.trending == 0)))
     if model.features is None or not len(items):
         return replace(model, cold=None)
@@ -36,7 +36,7 @@ def _offset(model: Model) -> float:
     depth = int(np.clip(int((active & ~cold).sum()) // 2, 1, DEPTH))
     for rows in fusion.chunks(histories, DEPTH):
         batch = histories.take(rows)
-        allowed = blocking(batch, fusion.device) if model.settings.data.exclude_seen else Filter()
+        allowed = fusion.filter(batch, bool(model.settings.data.exclude_seen))
         filters = [allowed.within(active & each, len(rows)) for each in (~cold, cold)]
         old, new = (each[FUSED][1] for each in fusion.rank(batch, depth, filters))
         # A list's best cold item has to pass its last item, the second best the one before, and so on.
@@ -57,4 +57,5 @@ def _typical_histories(model: Model) -> Sequences:
         chances = model.counts / model.counts.sum()
         return Sequences.of(list(np.random.default_rng(0).choice(len(chances), (CALIBRATION_HISTORIES, 1), p=chances)))
     rows = np.flatnonzero(model.users.events.lengths)
-    return model.users.events.take(rows[:: -(-len(rows) // CALIBRATION_HISTORIES)])
+    sample = model.users.events.take(rows[:: -(-len(rows) // CALIBRATION_HISTORIES)])
+    return replace(sample, at=np.full(len(sample), model.newest)) if model.settings.data.real_times else sample

@@ -10,6 +10,7 @@ from trierec.config.settings import DataSettings
 from trierec.data.catalogues import read_catalogue
 from trierec.data.columns import is_id, key
 from trierec.data.dataset import to_sequences
+from trierec.data.event_types import EventTypes
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
 from trierec.data.logs import passing_items, read_log
@@ -72,7 +73,11 @@ def read_new_events(
     )
     removed = np.pad(~model.active & passing_items(model.items, settings), (0, len(catalogue) - len(model.items)))
     return NewEvents(
-        table, catalogue, passing & ~removed, users, _sequences(events[kept], users, catalogue["item_id"], tie_seed)
+        table,
+        catalogue,
+        passing & ~removed,
+        users,
+        _sequences(events[kept], users, catalogue["item_id"], tie_seed, model.fusion.types),
     )
 
 
@@ -83,7 +88,9 @@ def _are_new(model: Model, known_users: Users, events: pd.DataFrame, settings: D
         IdIndex(model.items["item_id"]).find(events["item_id"]),
     )
     known, times = known_users.events, events["timestamp"].to_numpy()
-    new = unknown_events((users, items, times), (known.rows, known.items, known.times))
+    types = model.fusion.types.numbers(events)
+    given, stored = (users, items, times, types), (known.rows, known.items, known.times, known.event_types)
+    new = unknown_events(*(each[: 3 if types is None else 4] for each in (given, stored)))
     if settings.time_format == "order" and (~new).sum() < len(known.items):
         raise TrieRecError(
             "This model takes the order of the rows for time, so it cannot tell which events are new. "
@@ -95,6 +102,10 @@ def _are_new(model: Model, known_users: Users, events: pd.DataFrame, settings: D
     return new
 
 
-def _sequences(events: pd.DataFrame, users: pd.Series, items: pd.Series, tie_seed: int | None) -> Sequences:
+def _sequences(
+    events: pd.DataFrame, users: pd.Series, items: pd.Series, tie_seed: int | None, types: EventTypes
+) -> Sequences:
     numbers = {"user_id": IdIndex(users).find(events["user_id"]), "item_id": IdIndex(items).find(events["item_id"])}
-    return to_sequences(events.assign(**numbers), pd.Series(range(len(users))), pd.Series(range(len(items))), tie_seed)
+    return to_sequences(
+        events.assign(**numbers), pd.Series(range(len(users))), pd.Series(range(len(items))), tie_seed, types
+    )

@@ -54,6 +54,7 @@ class NewItems:
         given_vectors: From `read_given`, like `given_codes`.
         beside: For each new item, the old one that it stands beside if nothing describes it. Without this, a model
             that reads content refuses such an item.
+        quiet: Do not warn of such items.
     """
 
     model: Model
@@ -62,6 +63,7 @@ class NewItems:
     given_codes: Rows
     beside: np.ndarray | None
     progress: Progress
+    quiet: bool = False
 
     @cached_property
     def features(self) -> Features | None:
@@ -137,8 +139,11 @@ class NewItems:
             lack = f"This model knows items by their {needed}, which {len(lacking):,} of the new items lack"
             if self.beside is None:
                 raise TrieRecError(f"{lack}, such as {lacking.iloc[0]}. Give that for every new item.")
-            logger.warning(
-                "%s, such as %s. They are placed beside items that they co-occur with.", lack, lacking.iloc[0]
+            logger.log(
+                logging.DEBUG if self.quiet else logging.WARNING,
+                "%s, such as %s. They are placed beside items that they co-occur with.",
+                lack,
+                lacking.iloc[0],
             )
         elif len(lacking) and self.beside is None:
             logger.warning(

@@ -16,23 +16,22 @@ from trierec.data.merging import join
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Queries, Split
 from trierec.errors import TrieRecError
-from trierec.evaluation.metrics import DEPTH, means
+from trierec.evaluation.metrics import means
+from trierec.evaluation.ranking import top_items
 from trierec.evaluation.results import measure
-from trierec.inference.recommend import Predictor, Query
 from trierec.model import Model, Users
 from trierec.progress import Progress
-from trierec.semantic_ids.content import Content
-from trierec.training.budget import Clock
-from trierec.training.scorers import ScorerTrainer
+from trierec.ranking.fusion import FUSED
+from trierec.training.continuation import continued, gentler, recounted
 from trierec.updates.catalogue import with_catalogue
 from trierec.updates.cold_start import with_cold_start
 from trierec.updates.new_events import read_new_events
 from trierec.updates.new_items import NewItems, read_given
 
-EPOCHS, RATE = 2, 0.3
-"""An update's passes over the events that it learns from, and its learning rates as a share of the first ones."""
+EPOCHS = 2
+"""An update's passes over the events that it learns from."""
 
-ENOUGH_HELD_OUT, MOST_HELD_OUT = 500, 3000
+ENOUGH_HELD_OUT, MOST_HELD_OUT = 1000, 6000
 """With fewer users than the first in the comparison, older events that were never learned from are held out too."""
 
 _ADJUSTABLE = (
@@ -45,14 +44,16 @@ _ADJUSTABLE = (
 
 @dataclass(frozen=True)
 class Update:
-    """What an update found and decided. As text, it is a report of two lines.
+    """What an update found and decided. As text, it is a short report.
 
     Attributes:
         accepted: Whether the new weights replaced the old.
         new_events: The events that the model did not have, like `new_users` and `new_items`. It keeps them either way.
         held_out_users: The users whose last event or basket the two models were compared on.
         old_ndcg: The old model's NDCG@10 on those, if there were any.
-        new_ndcg: The new model's.
+        new_ndcg: The new model's. Since these two decide, the winner's flatters it.
+        test_users: Other users whose last event or basket was held out, and had no say.
+        test_ndcg: The NDCG@10 on those of the model that was kept. This is the figure to report.
     """
 
     accepted: bool
@@ -62,6 +63,8 @@ class Update:
     held_out_users: int = 0
     old_ndcg: float | None = None
     new_ndcg: float | None = None
+    test_users: int = 0
+    test_ndcg: float | None = None
 
     def __str__(self) -> str:
         found = f"New events: {self.new_events:,}; new users: {self.new_users:,}; new items: {self.new_items:,}."
@@ -70,8 +73,9 @@ class Update:
         verdict = "Accepted" if self.accepted else "Rejected"
         kept = "" if self.accepted else " The old weights are kept, and the new events wait for the next update."
         return (
-            f"{found}\n{verdict}: NDCG@10 is {self.new_ndcg:.4f} against the old model's {self.old_ndcg:.4f}, "
-            f"on the held-out events of {self.held_out_users:,} users.{kept}"
+            f"{found}\n{verdict}: the new weights did {'no ' * self.accepted}worse than the old ones "
+            f"on the held-out events of {self.held_out_users:,} users.{kept}\n"
+            f"NDCG@10 is {self.test_ndcg:.4f} on those of {self.test_users:,} other users, which had no say in that."
         )
 
 
@@ -102,24 +106,32 @@ def update(
     given = read_given(new_events.items, new_events.table, embeddings, semantic_ids)
     beside = _companions(split.training, len(model.items), len(new_events.items))
     old = with_catalogue(NewItems(model, new_events.items, *given, beside, progress))
-    popular = users.events.trending(len(old.items))
-    old = with_cold_start(replace(old, active=new_events.active, trending=popular, users=users))
+    newest = max(model.newest, users.events.newest_time())
+    old = replace(old, active=new_events.active, trending=old.trending_of(users.events), users=users, newest=newest)
     counts = (
         len(new_events.events.items),
         len(new_events.users) - known_users,
         len(old.items) - len(model.items),
     )
     outcome, kept = Update(False, *counts), old
-    if len(pending.items) and len(split.test):
-        seed = int(random.integers(2**31))
-        new = _continued(old, split.training, unlearned, settings, seed, progress)
-        before, after = _ndcg(old, split.test), _ndcg(new, split.test)
-        outcome = Update(after >= before, *counts, len(split.test), before, after)
+    if len(pending.items) and len(split.validation) and len(split.test):
+        seed, others = (
+            int(random.integers(2**31)),
+            max(int((unlearned < split.training.lengths).sum()), ENOUGH_HELD_OUT),
+        )
+        new = continued(old, split.training, unlearned, settings, seed, progress, others)
+        # Neither model has counted the held-out events, though the old one may have observed them live.
+        rivals = [with_cold_start(each) for each in (recounted(old, split.training), new)]
+        before, after = (_ndcg(each, split, split.validation) for each in rivals)
+        tested = _ndcg(rivals[after >= before], split, split.test)
+        outcome = Update(after >= before, *counts, len(split.validation), before, after, len(split.test), tested)
         if outcome.accepted:
-            results, ranked = measure(new.fusion, split, progress)
+            results, ranked = measure(rivals[1].fusion, split, progress)
             if all_data:
-                new = _continued(old, split.sequences, unlearned, settings, seed, progress)
+                new = continued(old, split.sequences, unlearned, settings, seed, progress, others)
             kept = _adopted(new, split, new_events.users, results | {"refitted": all_data, "updated": True}, ranked)
+    assert kept.users is not None
+    kept = with_cold_start(recounted(kept, kept.users.events))
     updates = [*model.summary.get("updates", []), asdict(outcome)]
     return replace(kept, summary=kept.summary | {"updates": updates}), outcome
 
@@ -132,10 +144,7 @@ def _settings(model: Model, changes: Mapping[str, Any]) -> Settings:
         raise TrieRecError(
             f"An update cannot change {fixed[0]} from {stored[fixed[0]]!r}. Leave it out, or train afresh."
         )
-    budget: dict[str, Any] = dict.fromkeys(("model.epochs", "dense.epochs", "training.minutes"))
-    budget |= {"training.epochs": EPOCHS, "training.steps": {}}
-    rates = {key: RATE * stored[key] for key in ("training.learning_rate", "dense.learning_rate")}
-    return override(model.settings, budget | rates | changes)
+    return override(gentler(model.settings, EPOCHS), changes)
 
 
 def _hold_out(users: Users, model: Model, random: np.random.Generator) -> tuple[Split, np.ndarray]:
@@ -144,7 +153,8 @@ def _hold_out(users: Users, model: Model, random: np.random.Generator) -> tuple[
     At most half of the candidates are taken, afresh each time, so every event is learned from sooner or later.
 
     Returns:
-        The split, which has no validation events, and each user's first position that was never learned from.
+        The split, in which half of those users decide as validation and half are the test, and each user's
+        first position that was never learned from.
     """
     assert users.pending is not None
     before, baskets = users.split, users.split.baskets
@@ -163,7 +173,9 @@ def _hold_out(users: Users, model: Model, random: np.random.Generator) -> tuple[
         np.maximum.at(found, events.rows[marked], positions[marked])
         return found
 
-    starts = last(~events.tied) if baskets else events.lengths - 1
+    starts = last(before.types.are_targets(events))
+    if baskets:
+        starts = last(~events.tied & (positions <= starts[events.rows]))
     fair, is_new = (starts > 0) & (starts > last(was_learned)), last(is_pending) >= starts
     newer, older = (random.permutation(np.flatnonzero(fair & each)) for each in (is_new, ~is_new))
     newer = newer[: min((len(newer) + 1) // 2, MOST_HELD_OUT)]
@@ -171,7 +183,9 @@ def _hold_out(users: Users, model: Model, random: np.random.Generator) -> tuple[
     cuts, unlearned = events.lengths.copy(), events.lengths.copy()
     cuts[held] = starts[held]
     np.minimum.at(unlearned, events.rows[~was_learned], positions[~was_learned])
-    return Split(events, np.stack([cuts, cuts], axis=1), baskets), unlearned
+    both = np.stack([cuts, cuts], axis=1)
+    both[held[::2], 1] = events.lengths[held[::2]]
+    return Split(events, both, baskets, before.types), unlearned
 
 
 def _companions(events: Sequences, old: int, items: int) -> np.ndarray:
@@ -185,39 +199,10 @@ def _companions(events: Sequences, old: int, items: int) -> np.ndarray:
     return companions
 
 
-def _continued(
-    model: Model, training: Sequences, unlearned: np.ndarray, settings: Settings, seed: int, progress: Progress
-) -> Model:
-    """Return a copy trained on the unlearned events, with their context and about as many older ones."""
-    context = max(scorer.history for scorer in model.scorers.values())
-    news = unlearned < training.lengths
-    starts = np.maximum(np.minimum(unlearned, training.lengths) - context, 0)
-    others = np.random.default_rng(seed).permutation(np.flatnonzero(~news))[: max(news.sum(), ENOUGH_HELD_OUT)]
-    rows = np.union1d(np.flatnonzero(news), others)
-    device, minutes = model.fusion.device, settings.training.minutes
-    clock = Clock(60 * minutes) if minutes else None
-    if clock is not None:
-        clock.share_out({name: 1.0 for name, scorer in model.scorers.items() if scorer.learns})
-    lesson = training.take(rows, starts[rows])
-    trainer = ScorerTrainer(settings, model.items, Content([]), model.features, lesson, None, seed, device, progress)
-    trainer.clock = clock
-    counts = np.maximum(model.counts, np.bincount(training.items, minlength=len(model.items)))
-    scorers = {name: scorer.grown(replace(model.catalogue, counts=counts)) for name, scorer in model.scorers.items()}
-    for name, scorer in scorers.items():
-        scorer.update(training)
-        trainer.train(name, scorer)
-    return with_cold_start(replace(model, scorers=scorers))
-
-
-def _ndcg(model: Model, queries: Queries) -> float:
+def _ndcg(model: Model, split: Split, queries: Queries) -> float:
     """Return NDCG@10 of the lists that the model would serve."""
-    histories, exclude_seen = queries.histories, bool(model.settings.data.exclude_seen)
-    items, times = (np.split(each, histories.offsets[1:-1]) for each in (histories.items, histories.times))
-    predictor, ranked = Predictor(model), np.full((len(queries), DEPTH), -1)
-    mask = predictor.mask()
-    asked = [Query(*each, [], DEPTH, exclude_seen, mask) for each in zip(histories.users, items, times, strict=True)]
-    for row, answer in zip(ranked, predictor.answer(asked), strict=True):
-        row[: len(answer.items)] = answer.items
+    fusion, exclude_seen = model.fusion.rewound(split.training), bool(model.settings.data.exclude_seen)
+    ranked = top_items(fusion, queries.histories, [exclude_seen], active=model.active)[exclude_seen][FUSED]
     return means(ranked, queries.targets)["ndcg@10"]
 
 

@@ -36,8 +36,13 @@ class Caser(CosineScorer):
         self._forget_users(catalogue.users)
 
     def fit(self, events: Sequences) -> None:
-        """Start the users' vectors afresh, since a newer log numbers its users differently."""
+        """Give each user a vector of zeros."""
         self._forget_users(int(events.users.max()) + 1)
+
+    def update(self, events: Sequences) -> None:
+        """Known users keep their numbers and their vectors, and new ones start at zero."""
+        added = max(int(events.users.max()) + 2 - self.users.num_embeddings, 0)
+        self.users = nn.Embedding.from_pretrained(nn.functional.pad(self.users.weight.data, (0, 0, 0, added)), False)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
         if len(saved := state[f"{prefix}users.weight"]) != self.users.num_embeddings:

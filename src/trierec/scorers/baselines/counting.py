@@ -44,7 +44,7 @@ class Trend(Popularity):
 class SparseScorer(Scorer):
     """Scores the few items for which `encode` has evidence by its log, and the rest by popularity, below them."""
 
-    floor = 1.0
+    backbone, floor = False, 1.0
     """The evidence is divided by this before the log is taken."""
 
     def score_all(self, state: sparse.csr_array) -> Tensor:

@@ -1,15 +1,21 @@
 """Item-to-item recommendation by content, which learns nothing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from trierec.config.settings import Settings
+from trierec.config.settings import SearchSettings, Settings
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
-from trierec.scorers.base import Catalogue, Scorer
+from trierec.scorers.base import Catalogue, Ranking, Scorer
 from trierec.scorers.batch import Batch
+from trierec.scorers.filters import Filter
 from trierec.semantic_ids.similarity import comparable, most_similar, similarity
+
+SOURCES = 5
+"""In a fused model, the neighbours of this many of a history's newest items are candidates."""
 
 
 class ContentSimilarity(Scorer):
@@ -20,6 +26,7 @@ class ContentSimilarity(Scorer):
     """
 
     reads_content = needs_content = True
+    backbone, width = False, 6
     content: Tensor
     neighbours: Tensor
     closest: Tensor
@@ -53,8 +60,31 @@ class ContentSimilarity(Scorer):
         return batch
 
     def score(self, state: Batch, items: Tensor) -> Tensor:
-        weights = (state.windows >= 0)[:, None] / (1 + state.distances()[-1])
-        return ((self._similarities(state, items) / self.settings.content_temperature).exp() * weights).sum(-1).log1p()
+        return self.features(state, items)[..., 0]
+
+    def features(self, state: Batch, items: Tensor) -> Tensor:
+        """Return the score, and the similarity to the last item, the one before, the nearest, the recent and all."""
+        alike = similarity(self.content[items], self.content[state.items]).minimum(self.closest[state.items][:, None])
+        real = (state.windows >= 0)[:, None]
+        alike, weights = alike * real, real / (1 + state.distances()[-1])
+        score = ((alike / self.settings.content_temperature).exp() * weights).sum(-1).log1p()
+        means = ((alike * each).sum(-1) / each.sum(-1) for each in (weights, real))
+        nearest = alike.masked_fill(~real, -1).amax(-1)
+        return torch.stack([score, alike[..., -1], alike[..., -2:-1].sum(-1), nearest, *means], -1)
+
+    def shortlist(self, state: Batch, k: int, filters: Sequence[Filter], search: SearchSettings) -> list[Ranking]:
+        newest = torch.where(state.windows >= 0, state.items, state.items[:, -1:])[:, -SOURCES:]
+        items = self.neighbours[newest].flatten(1).long().sort(1).values
+        scores = self.score(state, items).masked_fill(items.diff(prepend=items[:, :1] - 1) == 0, -torch.inf)
+        best = (
+            scores.masked_fill(~each.passes(items), -torch.inf).sort(descending=True, stable=True) for each in filters
+        )
+        return [(items.gather(1, each.indices[:, :k]), each.values[:, :k]) for each in best]
+
+    def reasons(self, items: Tensor, others: Tensor) -> dict[str, Tensor]:
+        self._find_neighbours(others)
+        near = (self.neighbours[others] == items[:, None, None]).any(-1)
+        return {"like": self.similarity(items, others).clamp(min=0) * near / 2}
 
     def score_all(self, state: Batch) -> Tensor:
         items = torch.arange(len(self.content), device=self.device).expand(len(state.items), -1)
@@ -62,10 +92,6 @@ class ContentSimilarity(Scorer):
 
     def similarity(self, items: Tensor, others: Tensor) -> Tensor:
         return similarity(self.content[items], self.content[others])
-
-    def _similarities(self, state: Batch, items: Tensor) -> Tensor:
-        """Compare candidates with the history's slots, `[batch, candidates, slots]`."""
-        return similarity(self.content[items], self.content[state.items]).minimum(self.closest[state.items][:, None])
 
     def _find_neighbours(self, items: Tensor) -> None:
         """An item's neighbours are found when it first turns up in a history. They include the item itself."""

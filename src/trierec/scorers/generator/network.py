@@ -210,18 +210,24 @@ class Generator(Scorer):
         return self.read(Batch.of(histories, self.history).to(self.device))
 
     def score(self, state: Memory, items: Tensor) -> Tensor:
-        codes, paths = self.trie.codes[items], self.trie.paths[items]
+        trie, paths = self.trie, self.trie.paths[items]
         # The first step is the same for all of a history's items.
-        hidden, past = self.decode(state, codes[:, :1, :0])
+        hidden, past = self.decode(state, items[:, :1, None][..., :0])
         first = self.expand(hidden[:, :, 0], paths[:, :1, 0], 0)[1]
         scores = self._taken(first.expand(-1, items.shape[1], -1), paths, 0)
-        if self.levels > 1:
-            shape = (-1, items.shape[1], -1, -1, -1)
-            hidden, _ = self.decode(state, codes[..., :-1], [(k.expand(shape), v.expand(shape)) for k, v in past])
+        rows = torch.arange(len(items), device=self.device)[:, None]
         for level in range(1, self.levels):
-            scores = scores + self._taken(
-                self.expand(hidden[:, :, level - 1], paths[..., level], level)[1], paths, level
-            )
+            # Each node is decoded once for all items below it, and not at all if it leaves no choice.
+            nodes = paths[..., level]
+            choice = (trie.child_count[nodes] > 1) | (not self.settings.child_softmax)
+            if choice.any():
+                distinct, places = _distinct(torch.where(choice, nodes, nodes[choice][0]))
+                shape = (-1, distinct.shape[1], -1, -1, -1)
+                prefixes = trie.codes[trie.item_at(distinct)][..., :level]
+                hidden = self.decode(state, prefixes, [(k.expand(shape), v.expand(shape)) for k, v in past])[0]
+                log_probs = self.expand(hidden[:, :, -1], distinct, level)[1]
+                branches = (paths[..., level + 1] - trie.first_child[nodes]) * choice
+                scores = scores + log_probs[rows, places, branches] * choice
         return scores
 
     def score_all(self, state: Memory) -> Tensor:
@@ -233,6 +239,10 @@ class Generator(Scorer):
             return [exact_search(self, state, k, each) for each in filters]
         return [beam_search(self, state, max(k, search.beam), each) for each in filters]
 
+    def shortlist(self, state: Memory, k: int, filters: Sequence[Filter], search: SearchSettings) -> list[Ranking]:
+        # A search costs more than a scan, and the items that it misses keep their probability all the same.
+        return [beam_search(self, state, (k + 1) // 2, each) for each in filters]
+
     def similarity(self, items: Tensor, others: Tensor) -> Tensor:
         return similarity(self.trie.codes[items], self.trie.codes[others])
 
@@ -243,3 +253,11 @@ class Generator(Scorer):
     def _taken(self, log_probs: Tensor, paths: Tensor, level: int) -> Tensor:
         branch = paths[..., level + 1] - self.trie.first_child[paths[..., level]]
         return log_probs.gather(-1, branch[..., None])[..., 0]
+
+
+def _distinct(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each row's distinct values, padded with its smallest, and the place of each value among them."""
+    ordered, order = values.sort(1)
+    ranks = (ordered.diff(prepend=ordered[:, :1]) != 0).cumsum(1)
+    distinct = ordered[:, :1].repeat(1, int(ranks.max()) + 1).scatter_(1, ranks, ordered)
+    return distinct, torch.empty_like(ranks).scatter_(1, order, ranks)

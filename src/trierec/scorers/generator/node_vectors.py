@@ -1,7 +1,10 @@
 """Fixed vectors for the items and the nodes of a trie, which tell a generator what its codes leave out."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor, nn
 
 from trierec.config.settings import ModelSettings
@@ -49,4 +52,49 @@ class NodeVectors(nn.Module):
         """Return what is added to the logits of `children`, `[..., widest]`, given their parents' states."""
         asked = self.ask(hidden).float()
         with torch.autocast(hidden.device.type, enabled=False):
-            return torch.einsum("...cw,...w->...c", nn.functional.embedding(children, self.nodes), asked)
+            if children.shape[:-1].numel() == 1:
+                return asked @ self.nodes[children.flatten()].T
+            if asked.device.type != "cpu":
+                return torch.einsum("...cw,...w->...c", nn.functional.embedding(children, self.nodes), asked)
+            flat = (asked.flatten(0, -2).contiguous(), children.flatten(0, -2).contiguous())
+            return _ChildProducts.apply(*flat, self.nodes).view(children.shape)
+
+
+class _ChildProducts(torch.autograd.Function):
+    """Each row's product with its children's vectors. Most of a row is padding, which a CPU does well to skip."""
+
+    @staticmethod
+    def forward(context: Any, asked: Tensor, children: Tensor, nodes: Tensor) -> Tensor:
+        context.arrays = (children.numpy(), nodes.numpy())
+        return torch.from_numpy(_products(asked.detach().numpy(), *context.arrays))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return torch.from_numpy(_weighted_sums(gradient.contiguous().numpy(), *context.arrays)), None, None
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _products(asked: np.ndarray, children: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    products = np.zeros(children.shape, np.float32)
+    for row in range(len(children)):
+        for place, child in enumerate(children[row]):
+            if place and child == children[row, 0]:
+                break
+            total = np.float32(0)
+            for column in range(nodes.shape[1]):
+                total += asked[row, column] * nodes[child, column]
+            products[row, place] = total
+    return products
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _weighted_sums(weights: np.ndarray, children: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    sums = np.zeros((len(children), nodes.shape[1]), np.float32)
+    for row in range(len(children)):
+        for place, child in enumerate(children[row]):
+            if place and child == children[row, 0]:
+                break
+            weight = weights[row, place]
+            for column in range(nodes.shape[1]):
+                sums[row, column] += weight * nodes[child, column]
+    return sums

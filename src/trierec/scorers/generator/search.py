@@ -54,15 +54,22 @@ def beam_search(generator: Decoder, memory: Memory, beams: int, allowed: Filter)
     return _descend(generator, memory, Pruner(generator.trie, allowed), beams)
 
 
-def exact_search(generator: Decoder, memory: Memory, k: int, allowed: Filter) -> tuple[Tensor, Tensor]:
+def exact_search(
+    generator: Decoder, memory: Memory, k: int, allowed: Filter, floor: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Return the true top `k`, in the form of `beam_search`, by branch and bound.
 
     A beam finds `k` items, so the true last one scores no less than the beam's last. No item scores more than a prefix
     of it. So a second descent that keeps every prefix above that floor misses nothing.
+
+    Args:
+        floor: A score below which no item is wanted, `[batch, 1]`. Where it is finite, the first descent is spared.
     """
     pruner = Pruner(generator.trie, allowed)
-    found = _descend(generator, memory, pruner, k)[1]
-    floor = (found[:, -1:] - ROUNDING).clamp(min=torch.finfo(found.dtype).min)
+    if floor is None or not floor.isfinite().all():
+        found = _descend(generator, memory, pruner, k)[1][:, -1:]
+        floor = found if floor is None else floor.maximum(found)
+    floor = (floor - ROUNDING).clamp(min=torch.finfo(floor.dtype).min)
     items, scores = _descend(generator, memory, pruner, 1, floor)
     return items[:, :k], scores[:, :k]
 

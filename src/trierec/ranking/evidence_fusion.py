@@ -1,0 +1,191 @@
+"""Ranking by one probability, the generator's, which the evidence raises or lowers for the items that it speaks of.
+
+Every scorer puts forward some candidates, and a learned weighting gives each of them a factor. An item's probability
+is in proportion to the generator's times that factor, which is one for all other items. So the weight of a branch of
+the trie is the generator's own plus what the evidence adds below it, and the best items are found exactly: those with
+evidence by scoring them, and the others by a search that enters only the branches which could still beat them.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from trierec.data.sequences import Sequences
+from trierec.ranking.fusion import FUSED, Fusion, best_of, union
+from trierec.ranking.weighting import Weighting
+from trierec.scorers.base import Ranking
+from trierec.scorers.evidence.counts import Counts
+from trierec.scorers.evidence.timeline import moments
+from trierec.scorers.filters import Filter, blocking
+from trierec.scorers.generator.network import Generator
+from trierec.scorers.generator.search import exact_search
+
+COUNTS = "counts"
+"""The name of the scorer that follows the log."""
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The items with evidence, for each query of a batch. They do not depend on the request's filters or its k.
+
+    Attributes:
+        items: `[batch, candidates]`, like `real`, which marks the places that are not padding.
+        prior: The backbone's log-probability of each.
+        learned: What the scorers that were fitted to the training events say, `[batch, candidates, features]`.
+        evidence: What the content and the counts say, likewise.
+    """
+
+    items: Tensor
+    real: Tensor
+    prior: Tensor
+    learned: Tensor
+    evidence: Tensor
+
+    @property
+    def rest(self) -> Tensor:
+        """The logarithm of the probability that the backbone leaves to all other items, `[batch]`."""
+        return (1 - (self.prior.exp() * self.real).sum(1)).clamp(min=1e-4).log()
+
+    def inputs(self, known: Tensor, items: int) -> tuple[Tensor, Tensor]:
+        """Return the prior and the weighting's features, without what was learned about the items not `known`."""
+        best = self.learned.masked_fill(~(self.real & known)[..., None], -1e4).amax(1, keepdim=True)
+        learned = torch.cat([self.learned, self.learned - best, torch.ones_like(self.prior)[..., None]], -1)
+        learned = learned.masked_fill(~known[..., None], 0)
+        return torch.where(known, self.prior, -math.log(items)), torch.cat([learned, self.evidence], -1)
+
+
+@dataclass(frozen=True)
+class EvidenceFusion(Fusion):
+    """Scorers whose first is the backbone, and the weighting of the others' evidence. Its search is always exact."""
+
+    weighting: Weighting | None
+
+    @property
+    def counts(self) -> Counts:
+        """The scorer that follows the log."""
+        return cast(Counts, self.scorers[COUNTS])
+
+    @property
+    def is_exact(self) -> bool:
+        return True
+
+    def made_exact(self) -> Self:
+        return self
+
+    def rewound(self, events: Sequences, pairs: bool = False) -> Self:
+        return replace(self, scorers=self.scorers | {COUNTS: self.counts.rewound(events, pairs)})
+
+    def trending(self) -> np.ndarray | None:
+        return self.counts.trending()
+
+    def chunks(self, histories: Sequences, k: int) -> Iterator[np.ndarray]:
+        order = np.argsort(histories.lengths if self.counts.timeline is None else moments(histories), kind="stable")
+        size = max((1024 if self.device.type == "cpu" else 8192) // max(k, 32), 1)
+        yield from (order[start : start + size] for start in range(0, len(order), size))
+
+    @torch.inference_mode()
+    def rank(self, histories: Sequences, k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
+        assert self.weighting is not None
+        states = self.encode(histories)
+        found, proposals = self.candidates(histories, states)
+        known, offsets = self.known(histories, found.items), 0.0
+        if self.cold is not None:
+            offsets = (self._stand_ins(found.items) != found.items) * float(self.cold.offset)
+        prior, features = found.inputs(known, self.items)
+        logits = (prior + self.weighting(features) + offsets).masked_fill(~found.real, -torch.inf)
+        total = logits.logsumexp(1).logaddexp(found.rest)[:, None]
+        rankings = []
+        for allowed in filters:
+            best = best_of([(found.items, logits.masked_fill(~allowed.passes(found.items), -torch.inf))], k)
+            floor = best[1][:, k - 1 :] if best[1].shape[1] == k else torch.full_like(total, -torch.inf)
+            items, scores = best_of([best, self._others(states, k, allowed.without(found.items, found.real), floor)], k)
+            own = {name: _passing(ranking, allowed, k) for name, ranking in proposals.items()}
+            rankings.append(own | {FUSED: (items, scores - total)})
+        return rankings
+
+    def known(self, histories: Sequences, items: Tensor, trained: Tensor | None = None) -> Tensor:
+        """Mark the candidates on which the networks can be believed: they trained on it and on the last item read.
+
+        Args:
+            trained: The items that count as trained for each query, `[batch, items]`. Unset, those that were.
+        """
+        read = self.types.positive(histories, keep_one=True)
+        last = torch.from_numpy(read.items[read.offsets[1:] - 1]).to(self.device)[:, None]
+        if trained is None:
+            return (self.counts.counts[self._stand_ins(items)] > 0) & (self.counts.counts[self._stand_ins(last)] > 0)
+        return trained.gather(1, items) & trained.gather(1, last)
+
+    def candidates(self, histories: Sequences, states: dict[str, Any]) -> tuple[Candidates, dict[str, Ranking]]:
+        """Return the candidates, and those that each scorer of `states` put forward. The others are not asked."""
+        asked = {name: state for name, state in states.items() if name != COUNTS}
+        either, count = [Filter(), blocking(histories, self.device)], self.settings.candidates
+        everything, unseen = self.propose(asked, count, either, shortlist=True)
+        proposals = {name: _merged(everything[name], unseen[name]) for name in everything}
+        nothing = torch.zeros(len(histories), 1, dtype=torch.int64, device=self.device)
+        lists = [(nothing, nothing - torch.inf), *proposals.values()]
+        if self.cold is not None:
+            lists += self.propose_cold(histories, asked, next(iter(unseen.values())), count, Filter())
+        proposed, real = (each.cpu().numpy() for each in union(lists))
+        rows = [self._read(histories, row, proposed[row, real[row]]) for row in range(len(histories))]
+        items, counted = (
+            pad_sequence(list(each), batch_first=True).to(self.device) for each in zip(*rows, strict=True)
+        )
+        lengths = torch.tensor([len(each) for each, _ in rows], device=self.device)
+        stand_ins = self._stand_ins(items)
+        learned, content = [], []
+        for name, scorer in self.scorers.items():
+            if name in asked:
+                with self.precision(name):
+                    features = scorer.features(states[name], items if scorer.reads_content else stand_ins).float()
+                if not (learned or scorer.generates):
+                    features = features - scorer.score_all(states[name]).logsumexp(1)[:, None, None]
+                (content if scorer.needs_content else learned).append(features)
+            elif name != COUNTS:
+                learned.append(torch.full((*items.shape, scorer.width), -math.log(self.items), device=self.device))
+        real_places = torch.arange(items.shape[1], device=self.device) < lengths[:, None]
+        found = Candidates(
+            items, real_places, learned[0][..., 0], torch.cat(learned, -1), torch.cat([*content, counted], -1)
+        )
+        return found, {name: each for name, each in proposals.items() if not self.scorers[name].needs_content}
+
+    def _stand_ins(self, items: Tensor) -> Tensor:
+        """Replace each cold item by the trained item most like it. Its first live event ends that."""
+        if self.cold is None:
+            return items
+        has_events = torch.from_numpy(self.counts.pairs.events)[items.cpu()].to(items.device) > 0
+        return torch.where(has_events, items, self.cold.stand_ins(items)[..., 0])
+
+    def _read(self, histories: Sequences, row: int, proposed: np.ndarray) -> tuple[Tensor, Tensor]:
+        """A cold item gets the counts of the trained item that stands in for it."""
+        if self.cold is None:
+            items, features = self.counts.read(histories, row, proposed)
+        else:
+            stand_ins = self._stand_ins(torch.from_numpy(proposed)).numpy()
+            items, features = self.counts.read(histories, row, np.append(proposed, stand_ins))
+            places = np.searchsorted(items, proposed), np.searchsorted(items, stand_ins)
+            features[places[0]] = features[places[1]]
+        return torch.from_numpy(items), torch.from_numpy(features)
+
+    def _others(self, states: dict[str, Any], k: int, allowed: Filter, floor: Tensor) -> Ranking:
+        """Return the backbone's best items that pass, as far as they reach the floor."""
+        name, backbone = next(iter(self.scorers.items()))
+        if backbone.generates:
+            with self.precision(name):
+                return exact_search(cast(Generator, backbone), states[name], k, allowed, floor)
+        best = allowed.apply(backbone.score_all(states[name]).float().log_softmax(1)).topk(min(k, self.items))
+        return best.indices, best.values
+
+
+def _merged(first: Ranking, second: Ranking) -> Ranking:
+    again = ((second[0][:, :, None] == first[0][:, None]) & first[1].isfinite()[:, None]).any(2)
+    return torch.cat([first[0], second[0]], 1), torch.cat([first[1], second[1].masked_fill(again, -torch.inf)], 1)
+
+
+def _passing(ranking: Ranking, allowed: Filter, k: int) -> Ranking:
+    return best_of([(ranking[0], ranking[1].masked_fill(~allowed.passes(ranking[0]), -torch.inf))], k)

@@ -1,0 +1,139 @@
+"""Which items co-occur, in a table of bounded size that an event updates in constant time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+NEXT, AFTER, BEFORE = range(3)
+"""A pair's weights: how often the neighbour came right after the item, soon after it, and shortly before it."""
+
+WAYS = 16
+"""The slots of an item's row in which a given neighbour can be. When all are taken, the weakest pair makes room."""
+
+MOST_SLOTS = 2**24
+"""The size of the table, as far as a row of two sets of ways for each item allows."""
+
+
+class Pairs(NamedTuple):
+    """A row of neighbours for each item.
+
+    Attributes:
+        neighbours: `[items, slots]`; -1 in a free slot.
+        weights: `[items, slots, 3]`.
+        events: The events of each item.
+        repeats: Those of them whose user had the item before.
+    """
+
+    neighbours: np.ndarray
+    weights: np.ndarray
+    events: np.ndarray
+    repeats: np.ndarray
+
+
+def slots_for(items: int, events: int) -> int:
+    """Return the width of a row: the more events an item has, the more neighbours it keeps."""
+    return WAYS * int(max(min(np.clip(events / items, 8, 32), MOST_SLOTS / WAYS / items), 2))
+
+
+def no_pairs(items: int, slots: int) -> Pairs:
+    """Return an empty table."""
+    counts = (np.zeros(items, np.float32) for _ in range(2))
+    return Pairs(np.full((items, slots), -1, np.int32), np.zeros((items, slots, 3), np.float32), *counts)
+
+
+@njit(cache=True)
+def find(neighbours: np.ndarray, item: int, neighbour: int) -> int:
+    """Return the slot of a pair in the item's row, or -1."""
+    first = neighbour % (neighbours.shape[1] // WAYS) * WAYS
+    for slot in range(first, first + WAYS):
+        if neighbours[item, slot] == neighbour:
+            return slot
+    return -1
+
+
+@njit(cache=True)
+def _claim(neighbours: np.ndarray, weights: np.ndarray, item: int, neighbour: int) -> int:
+    slot = find(neighbours, item, neighbour)
+    if slot >= 0:
+        return slot
+    first, least = neighbour % (neighbours.shape[1] // WAYS) * WAYS, np.inf
+    for each in range(first, first + WAYS):
+        strength = weights[item, each, AFTER] + weights[item, each, BEFORE] / 2
+        if strength < least:
+            slot, least = each, strength
+    neighbours[item, slot] = neighbour
+    for direction in range(3):
+        weights[item, slot, direction] = 0
+    return slot
+
+
+@njit(cache=True, nogil=True)
+def count_pairs(
+    pairs: Pairs, items: np.ndarray, events: np.ndarray, depths: np.ndarray, repeated: np.ndarray, decay: float
+) -> None:
+    """Count some events, in the order given.
+
+    Args:
+        items: Runs of one user's items, oldest first.
+        events: Places in `items`.
+        depths: For each event, how many of the items before it are paired with it.
+        repeated: For each event, whether its user had the item before.
+        decay: A pair's weight is multiplied by this for each event between the two.
+    """
+    neighbours, weights = pairs.neighbours, pairs.weights
+    for number, event in enumerate(events):
+        item, weight = items[event], 1.0
+        pairs.events[item] += 1
+        pairs.repeats[item] += repeated[number]
+        for gap in range(1, depths[number] + 1):
+            earlier = items[event - gap]
+            slot = _claim(neighbours, weights, earlier, item)
+            weights[earlier, slot, NEXT] += gap == 1
+            weights[earlier, slot, AFTER] += weight
+            slot = _claim(neighbours, weights, item, earlier)
+            weights[item, slot, BEFORE] += weight
+            weight *= decay
+
+
+@njit(cache=True)
+def pair_scores(pairs: Pairs, history: np.ndarray, decay: float) -> np.ndarray:
+    """Return how strongly each item co-occurs with a history's items, the newer ones counting more, `[items]`."""
+    scores, weight = np.zeros(len(pairs.events), np.float32), 1.0
+    for item in history[::-1]:
+        scale = weight / np.sqrt(pairs.events[item] + 1)
+        for slot, neighbour in enumerate(pairs.neighbours[item]):
+            if neighbour >= 0:
+                strength = pairs.weights[item, slot, AFTER] + pairs.weights[item, slot, BEFORE] / 2
+                scores[neighbour] += scale * strength / np.sqrt(np.sqrt(pairs.events[neighbour] + 1))
+        weight *= decay
+    return scores
+
+
+@njit(cache=True)
+def weights_between(pairs: Pairs, items: np.ndarray, history: np.ndarray) -> np.ndarray:
+    """Return the weights of each item as a neighbour of each of the history's, `[items, history, 3]`."""
+    found = np.zeros((len(items), len(history), 3), np.float32)
+    for column, source in enumerate(history):
+        for row, item in enumerate(items):
+            slot = find(pairs.neighbours, source, item)
+            if slot >= 0:
+                for direction in range(3):
+                    found[row, column, direction] = pairs.weights[source, slot, direction]
+    return found
+
+
+def pair_features(pairs: Pairs, items: np.ndarray, history: np.ndarray, profiles: np.ndarray) -> np.ndarray:
+    """Return the co-occurrence of some items with a history, in several ways of weighing its events.
+
+    Args:
+        profiles: The weight of each event of the history in each of those ways, `[history, profiles]`.
+
+    Returns:
+        `[items, 3 * profiles + 4]`.
+    """
+    weights = weights_between(pairs, items, history)
+    scaled = profiles / np.sqrt(pairs.events[history] + 1)[:, None]
+    sums = (weights.transpose(0, 2, 1).reshape(-1, len(history)) @ scaled).reshape(len(items), -1)
+    sources = np.count_nonzero(weights[..., AFTER] + weights[..., BEFORE], axis=1)
+    return np.log1p(np.column_stack([30 * sums, weights[:, -1], sources]))

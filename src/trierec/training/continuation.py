@@ -1,0 +1,68 @@
+"""Training on from a model's weights, on the events that it has not learned from."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trierec.config.presets import override
+from trierec.config.settings import Settings
+from trierec.data.event_types import EventTypes
+from trierec.data.sequences import Sequences
+from trierec.model import Model
+from trierec.progress import Progress
+from trierec.training.budget import Clock
+from trierec.training.networks import NetworkTrainer
+
+RATE = 0.3
+"""The learning rates, as a share of the first ones."""
+
+
+def gentler(settings: Settings, epochs: float) -> Settings:
+    """Return the settings with a short budget and lower rates."""
+    changes: dict[str, Any] = dict.fromkeys(("model.epochs", "dense.epochs", "training.minutes"))
+    changes |= {"training.epochs": epochs, "training.steps": {}}
+    changes |= {f"{name}.learning_rate": RATE * getattr(settings, name).learning_rate for name in ("training", "dense")}
+    return override(settings, changes)
+
+
+def continued(
+    model: Model,
+    events: Sequences,
+    unlearned: np.ndarray,
+    settings: Settings,
+    seed: int,
+    progress: Progress,
+    others: int = 0,
+) -> Model:
+    """Return a copy that has counted `events`, and trained on the newer ones with their context.
+
+    Args:
+        unlearned: Each user's first position that the model has not learned from.
+        others: The newest events of this many users without news are trained on too, so that they are not forgotten.
+    """
+    context = max(scorer.history for scorer in model.scorers.values())
+    news, starts = unlearned < events.lengths, np.maximum(np.minimum(unlearned, events.lengths) - context, 0)
+    rows = np.union1d(np.flatnonzero(news), np.random.default_rng(seed).permutation(np.flatnonzero(~news))[:others])
+    types, minutes = EventTypes.of(settings.data), settings.training.minutes
+    clock = Clock(60 * minutes) if minutes else None
+    if clock is not None:
+        clock.share_out({name: 1.0 for name, scorer in model.scorers.items() if scorer.learns})
+    lesson, events = types.positive(events.take(rows, starts[rows])), types.positive(events)
+    trainer = NetworkTrainer(settings, lesson, None, seed, progress, clock)
+    catalogue = replace(
+        model.catalogue, counts=np.maximum(model.counts, np.bincount(events.items, minlength=len(model.items)))
+    )
+    scorers = {name: scorer.grown(catalogue) for name, scorer in model.scorers.items()}
+    for name, scorer in scorers.items():
+        scorer.update(events)
+        trainer.train(name, scorer)
+    return replace(model, scorers=scorers)
+
+
+def recounted(model: Model, events: Sequences) -> Model:
+    """Return the model with its live counts made from these events alone. Its weights stay."""
+    scorers = {name: each.grown(model.catalogue) for name, each in model.scorers.items() if each.live}
+    for scorer in scorers.values():
+        scorer.update(EventTypes.of(model.settings.data).positive(events))
+    return replace(model, scorers=model.scorers | scorers)
