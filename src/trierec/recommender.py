@@ -104,6 +104,12 @@ class Recommender:
         """The loss and the validation NDCG@10 after each round of each scorer; `best` marks those that were kept."""
         return pd.DataFrame(self._ready.model.log)
 
+    @property
+    def replayed(self) -> pd.DataFrame | None:
+        """After a split by time, the replay of the test period, in the form that `evaluate` gives for any later log."""
+        model = self._ready.model
+        return replays.as_frame(model.name, model.results["replay"]) if "replay" in model.results else None
+
     def fit(
         self,
         interactions: Source,

@@ -4,6 +4,7 @@ import pytest
 import torch
 from networks import ITEMS, all_scores
 from torch.testing import assert_close
+from trierec.training.mixing import choose_weights
 
 from trierec.config.settings import SearchSettings
 from trierec.data.sequences import Sequences
@@ -12,7 +13,6 @@ from trierec.evaluation.ranking import top_items
 from trierec.ranking.fusion import FUSED
 from trierec.ranking.weighted_sum import WeightedSum
 from trierec.scorers.filters import Filter, blocking
-from trierec.training.mixing import choose_weights
 
 WEIGHTS = {"first": 0.7, "second": 0.2, "dense": 1.5}
 

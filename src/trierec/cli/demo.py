@@ -13,9 +13,11 @@ SMALL = {
     "model.head_width": 12,
     "model.feed_forward": 96,
     "dense.width": 32,
-    "ensemble.dense": 1,
     "training.epochs": 4,
     "training.validation_users": 300,
+    "evidence.replayed_events": 3000,
+    "search.replay_requests": 300,
+    "data.exclude_seen": True,
 }
 """The default preset, shrunk to suit a shop this simple."""
 
@@ -35,16 +37,25 @@ def demo(
 
     print("This shop is generated: its items, users and figures are not real.\n")
     events, items = make_shop()
+    later = events["timestamp"] > events["timestamp"].quantile(0.9)
     with progress_bars() as progress:
-        model = Recommender(settings=SMALL, progress=progress).fit(events, items)
+        model = Recommender(settings=SMALL, progress=progress).fit(events[~later], items)
+        replayed = model.evaluate(replay=events[later])
     print_metrics(model.evaluate())
+    print("\nThe last two weeks were left out of training. Here they come as live events, and fashions change.")
+    print_metrics(replayed)
+    model.observe(events[later])
     with tempfile.TemporaryDirectory() as scratch:
         model.save(out or scratch)
         model = Recommender.load(out or scratch)
-    history = events.loc[events["user_id"] == events["user_id"].iloc[0], "item_id"].head(2).tolist()
+    history = events.loc[events["user_id"] == events["user_id"].iloc[0], "item_id"].drop_duplicates().head(2).tolist()
     print("\nA visitor has looked at")
     print_table(items.set_index("item_id").loc[history, ["title"]].reset_index())
     print("\nand is recommended")
-    print_table(model.recommend(histories={"visitor": history}, titles=True)[["rank", "item_id", "score", "title"]])
+    print_table(
+        model.recommend(histories={"visitor": history}, titles=True, explain=True)[
+            ["rank", "item_id", "reason", "title"]
+        ]
+    )
     if out is not None:
         print(f"\nThe model is saved. Try: trierec recommend {out} --history {history[0]}")

@@ -13,18 +13,23 @@ def evaluate(
     folder: ModelFolder,
     exclude_seen: ExcludeSeen = None,
     beam: Annotated[int | None, typer.Option(metavar="N", min=10, help="Measure again with this beam.")] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="LOG", help="Measure on a later log, observing its events.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     device: Device = "auto",
 ) -> None:
-    """Show a model's test metrics, and those of its parts."""
+    """Show a model's test metrics, and those of its scorers. With --replay, measure it live beside plain counting."""
     from trierec.evaluation.metrics import METRICS
     from trierec.recommender import Recommender
 
     with progress_bars() as progress:
-        metrics = Recommender.load(folder, device=device, progress=progress).evaluate(exclude_seen, beam=beam)
+        metrics = Recommender.load(folder, device=device, progress=progress).evaluate(
+            exclude_seen, beam=beam, replay=replay
+        )
     if as_json:
         whole, *parts = metrics.to_dict("records")
         by_name = {part["model"]: {name: part[name] for name in METRICS} for part in parts}
-        print(json.dumps(whole | {"parts": by_name}, indent=1))
+        print(json.dumps(whole | {"parts": by_name} | metrics.attrs, indent=1))
     else:
         print_metrics(metrics)

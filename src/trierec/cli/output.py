@@ -77,3 +77,7 @@ def print_metrics(metrics: "pd.DataFrame") -> None:
     """Print the frame of `Recommender.evaluate`, under its protocol."""
     print(f"Test metrics ({metrics['protocol'].iloc[0]})")
     print_table(metrics.drop(columns=["users", "exclude_seen", "protocol"]))
+    if periods := metrics.attrs.get("periods"):
+        print("NDCG@10 as time goes on")
+        for name in ("live", "frozen"):
+            print(f"{name:8}" + "  ".join(f"{period[name]:.4f}" for period in periods))

@@ -25,8 +25,11 @@ def recommend(
     where: Annotated[str | None, typer.Option(metavar="JSON", help='Such as {"price": {"lte": 20}}.')] = None,
     allow: Annotated[Path | None, typer.Option(metavar="FILE", help="The only item IDs to recommend.")] = None,
     deny: Annotated[Path | None, typer.Option(metavar="FILE", help="Item IDs never to recommend.")] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Add the nearest items of the history.")] = False,
-    exact: Annotated[bool, typer.Option("--exact", help="The true top k of a model that is not fused.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Say why each item is recommended.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="The true top k, where a beam could miss it.")] = False,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The time to recommend for, if not the newest event's.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table; the suffix is the format.")] = None,
     device: Device = "auto",
 ) -> None:
@@ -55,6 +58,7 @@ def recommend(
         titles=True,
         explain=explain,
         exact=exact,
+        at=at,
     )
     if table.empty:
         print("No item passes the filters.", file=sys.stderr)

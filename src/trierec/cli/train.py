@@ -21,13 +21,16 @@ def train(
     semantic_ids: SemanticIds = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="default, generative or paper.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A method, such as tiger or sasrec.")] = None,
-    epochs: Annotated[float | None, typer.Option(metavar="N", help="Passes over the log, for every part.")] = None,
+    epochs: Annotated[float | None, typer.Option(metavar="N", help="Passes over the log, for every network.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="A time budget for training.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The random seed; 0 unless given.")] = None,
     keep_last: Annotated[int | None, typer.Option(metavar="N", help="Keep each user's newest N events.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="leave-one-out, or time for a replay.")] = None,
     config: Config = None,
     assignments: Assignments = None,
-    all_data: Annotated[bool, typer.Option("--all-data", help="After testing, refit on every event.")] = False,
+    all_data: Annotated[
+        bool, typer.Option("--all-data", help="Learn from the held-out events too, as the default preset does anyway.")
+    ] = False,
     source: Annotated[Path | None, typer.Option("--from", metavar="DIR", help="Update this model.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoints in --out.")] = False,
     no_histories: Annotated[bool, typer.Option("--no-histories", help="Save no customer's data.")] = False,
@@ -37,7 +40,7 @@ def train(
     from trierec.config.presets import resolve
     from trierec.storage.folder import check_target
 
-    flags = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last}
+    flags = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last, "data.split": split}
     settings = gather_settings(config, assignments, flags)
     if source is not None:
         fixed = {"preset": preset, "model": model, "seed": seed}
@@ -62,6 +65,9 @@ def train(
         print_table(health)
         print()
     print_metrics(recommender.evaluate())
+    if (replayed := recommender.replayed) is not None:
+        print()
+        print_metrics(replayed)
     print(f"\nSaved to {out}")
 
 

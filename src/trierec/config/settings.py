@@ -107,6 +107,9 @@ class ModelSettings(Section):
     """Add a dense scorer's item vectors to the history, and their means below each node to its logit. The vectors
     stay fixed, and the scorer itself is not kept. Needs child_softmax."""
 
+    evidence_prior: bool = True
+    """Train with co-occurrence as the prior of each branch, where it is evidence, to learn only what it misses."""
+
     distillation: float = Field(default=0.0, ge=0, le=1)
     """The share of the target at the first two levels that comes from a dense scorer."""
 

@@ -20,6 +20,7 @@ class Batch:
         times: Seconds since the window's first event.
         users: The `user_num`, or -1.
         targets: The item to predict from this slot and those before it in its window, or -1.
+        events: The number of the slot's event in the sequences that it came from, or -1.
     """
 
     items: Tensor
@@ -28,6 +29,7 @@ class Batch:
     times: Tensor
     users: Tensor
     targets: Tensor
+    events: Tensor
 
     @classmethod
     def gather(
@@ -43,6 +45,7 @@ class Batch:
             np.where(real, sequences.times[events] - sequences.times[first], 0).astype(np.float32),
             np.where(real, sequences.users[sequences.rows[events]], -1),
             np.full_like(events, -1) if targets is None else targets,
+            events,
         )
         return cls(*map(torch.from_numpy, arrays))
 

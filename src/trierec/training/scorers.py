@@ -1,5 +1,7 @@
 """Building and training a model's scorers, in the order in which they need each other."""
 
+import logging
+import re
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -21,9 +23,12 @@ from trierec.scorers.registry import scorer_class
 from trierec.semantic_ids.collisions import adopt_ids
 from trierec.semantic_ids.content import Content, Features
 from trierec.semantic_ids.tokenizer import ItemTokenizer
-from trierec.training.distillation import Distilled
+from trierec.training.evidence_prior import EvidencePrior
 from trierec.training.networks import NetworkTrainer
+from trierec.training.objective import Objective
 from trierec.training.processes import from_leader
+
+logger = logging.getLogger(__name__)
 
 DENSE_KINDS = ("dense-wide", "dense")
 """The dense scorers of a model take turns at being of these kinds."""
@@ -78,7 +83,11 @@ class ScorerTrainer:
         dense = [f"dense-{number + 1}" for number in range(max(wanted.dense, "behaviour" in sources or taught))]
         known = [*names, *dense, *others, "tokenizer-sasrec"]
         if unknown := [name for name in self.settings.training.steps if name not in known]:
-            raise TrieRecError(f"training.steps names {unknown[0]!r}, which is no scorer. {suggest(unknown[0], known)}")
+            problem = f"training.steps names {unknown[0]!r}, which is no scorer here. {suggest(unknown[0], known)}"
+            # Steps that were noted down from a model with more networks must not stop a program that repeats them.
+            if not all(re.fullmatch(r"generator-(text|vectors|ids|behaviour)|dense-\d+", name) for name in unknown):
+                raise TrieRecError(problem)
+            logger.warning("%s", problem)
         if self.networks.clock is not None:
             later = dict.fromkeys(
                 ["weighting"] * (COUNTS in others) + ["catch-up"] * self.settings.training.catch_up, 0.5
@@ -121,7 +130,10 @@ class ScorerTrainer:
         table = self.dense(0).table.cpu().numpy() if self.settings.model.item_vectors else None
         catalogue = replace(self.catalogue, content=table, codes=from_leader(lambda: codes))
         generator = cast(Generator, self._built(name, "generator", self.settings, catalogue))
-        objective = Distilled(generator, self.dense(0)) if self.settings.model.distillation else None
+        teacher, prior = self.dense(0) if self.settings.model.distillation else None, None
+        if self.settings.model.evidence_prior and "cooccurrence" in self.settings.evidence.sources:
+            prior = EvidencePrior(self.settings, self.networks.training, len(self.items)).to(self.device)
+        objective = Objective(generator, teacher, prior) if teacher or prior else None
         return self.networks.train(name, generator, objective), Origin("generator", source, tokenizer)
 
     def _built(self, name: str, kind: str, settings: Settings, catalogue: Catalogue) -> Scorer:

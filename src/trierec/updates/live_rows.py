@@ -107,8 +107,7 @@ def read_moment(at: object, settings: DataSettings) -> float:
         TrieRecError: It is not one time.
     """
     if (seconds := _plain_seconds(at, settings)) is None and pd.api.types.is_scalar(at) and not isinstance(at, bool):
-        numeric = isinstance(at, int | float | np.number) and settings.time_format != "order"
-        seconds = float(to_seconds(pd.Series([at], name="at"), settings.time_format if numeric else None)[0])
+        seconds = float(to_seconds(pd.Series([at], name="at"))[0])
     if seconds is None or not math.isfinite(seconds):
         raise TrieRecError(f"at must be one time, such as '2026-03-01T12:00:00Z' or Unix seconds, not {at!r}.")
     return seconds

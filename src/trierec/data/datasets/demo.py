@@ -1,4 +1,4 @@
-"""A generated shop, in which people work through a hobby's kit and tend to stay with a brand."""
+"""A generated shop, in which people work through a hobby's kit, favour a brand and follow the week's fashion."""
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,10 @@ KITS = {
 }
 BRANDS = ["Alder", "Birch", "Cedar", "Hazel", "Rowan"]
 GRADES = ["basic", "premium"]
+FUNNEL, GOING_ON = ["view", "cart", "purchase", "return"], [0.3, 0.5, 0.1]
+"""The types of event, and the chance that each leads to the next."""
+
+WEEKS, WEEK = 20, 7 * 86_400
 
 
 def make_shop(users: int = 2000, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -30,14 +34,22 @@ def make_shop(users: int = 2000, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFr
     items = pd.DataFrame(rows, columns=["title", "brand", "category", "price"])
     items.insert(0, "item_id", [f"P{number:03}" for number in random.permutation(len(items))])
     ids = items["item_id"].to_numpy().reshape(len(KITS), -1, len(BRANDS), len(GRADES))
+    fashions = random.integers(ids.shape, size=(WEEKS, 4))
     events = []
     for user in range(users):
-        tastes = random.integers(ids.shape)
-        time = 1_700_000_000 + int(random.integers(200 * 86_400))
+        tastes, start = random.integers(ids.shape), 1_700_000_000
+        time = start + int(random.integers(WEEKS * WEEK))
         for _ in range(random.integers(5, 14)):
-            events.append((f"U{user:04}", ids[tuple(tastes)], time))
-            time += int(random.integers(600, 10 * 86_400))
+            if time >= start + WEEKS * WEEK:
+                break
+            # Each week, all hobbies have a brand in fashion, and one item is on everybody's mind.
+            fashion = fashions[(time - start) // WEEK]
+            tastes[2] = fashion[2] if random.random() < 0.25 else tastes[2]
+            item = ids[tuple(fashion if random.random() < 0.15 else tastes)]
+            steps = 1 + int(np.cumprod(random.random(len(GOING_ON)) < GOING_ON).sum())
+            events += [(f"U{user:04}", item, time + 90 * step, name) for step, name in enumerate(FUNNEL[:steps])]
+            time += int(random.integers(600, 4 * 86_400))
             tastes[1] = (tastes[1] + 1) % ids.shape[1]
             tastes = np.where(random.random(4) < [0.2, 0.2, 0.35, 0.2], random.integers(ids.shape), tastes)
-    log = pd.DataFrame(events, columns=["user_id", "item_id", "timestamp"])
-    return log.drop_duplicates(["user_id", "item_id"], ignore_index=True), items
+    log = pd.DataFrame(events, columns=["user_id", "item_id", "timestamp", "event"])
+    return log.drop_duplicates(["user_id", "item_id", "event"], ignore_index=True), items

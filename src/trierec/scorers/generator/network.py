@@ -36,6 +36,7 @@ class Generator(Scorer):
     """
 
     generates, scans = True, False
+    mass: Tensor
     prior: Tensor
     offsets: Tensor
     last_codes: Tensor
@@ -87,8 +88,9 @@ class Generator(Scorer):
     def set_trie(self, trie: Trie) -> None:
         """Search this trie from now on. It has one item for each of `counts`."""
         self.trie = trie.to(self.device)
-        prior = self.settings.popularity_prior * self.trie.totals(self.counts.double() + 1).log().float()
-        self.register_buffer("prior", prior, persistent=False)
+        mass = self.trie.totals(self.counts.double() + 1)
+        self.register_buffer("mass", mass.float(), persistent=False)
+        self.register_buffer("prior", self.settings.popularity_prior * mass.log().float(), persistent=False)
         if self.vectors is not None:
             self.vectors.cover(self.trie, self.counts)
 

@@ -5,8 +5,8 @@ from torch.testing import assert_close
 
 from trierec.data.sequences import Sequences
 from trierec.devices import seeded
-from trierec.training import distillation
-from trierec.training.distillation import Distilled
+from trierec.training import objective as objectives
+from trierec.training.objective import Objective
 
 HISTORIES = [[1], [1, 2], [4], [4, 9], [4, 9, 2]]
 TARGETS = [2, 3, 9, 2, 27]
@@ -32,10 +32,10 @@ def among_siblings(scorer, trie, level):
 @pytest.mark.parametrize("form", ["causal", "bidirectional"])
 def test_masses_and_loss_equal_brute_force(form):
     student, teacher = networks.generator(history_attention=form, distillation=0.3), networks.sasrec()
-    objective, batch = Distilled(student, teacher), batch_for(student)
+    objective, batch = Objective(student, teacher), batch_for(student)
     forced = student.force(batch)
     masses = objective.masses(batch, forced.targets)
-    assert len(masses) == distillation.LEVELS
+    assert len(masses) == objectives.LEVELS
     expected = forced.loss[len(masses) :].sum()
     for level, mass in enumerate(masses):
         assert_close(mass, among_siblings(teacher, student.trie, level))
@@ -47,9 +47,9 @@ def test_masses_and_loss_equal_brute_force(form):
 def test_a_sampled_teacher_comes_near_the_full_one(monkeypatch):
     student = networks.generator(networks.some_codes(600, (3, 3, 100)), distillation=0.5)
     teacher, batch = networks.sasrec(600), batch_for(student)
-    monkeypatch.setattr(distillation, "MOST_ITEMS", 200)
+    monkeypatch.setattr(objectives, "MOST_ITEMS", 200)
     with seeded(0):
-        draws = [torch.cat(Distilled(student, teacher).masses(batch, batch.targets)) for _ in range(60)]
+        draws = [torch.cat(Objective(student, teacher).masses(batch, batch.targets)) for _ in range(60)]
     expected = torch.cat([among_siblings(teacher, student.trie, level) for level in range(2)])
     assert not draws[0].equal(draws[1])
     assert_close(torch.stack(draws).mean(0), expected, atol=0.04, rtol=0)
@@ -57,7 +57,7 @@ def test_a_sampled_teacher_comes_near_the_full_one(monkeypatch):
 
 def test_the_teacher_is_not_trained():
     student, teacher = networks.generator(distillation=0.5), networks.sasrec()
-    Distilled(student, teacher).train()(batch_for(student)).backward()
+    Objective(student, teacher).train()(batch_for(student)).backward()
     assert not teacher.training
     assert all(parameter.grad is None for parameter in teacher.parameters())
     assert all(parameter.grad.isfinite().all() for parameter in student.parameters())

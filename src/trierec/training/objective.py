@@ -1,4 +1,4 @@
-"""Training a generator towards a dense scorer's probabilities as well as the true item."""
+"""What a generator is trained on: the true item given the evidence, and a dense scorer's probabilities."""
 
 import torch
 from torch import Tensor, nn
@@ -7,6 +7,7 @@ from trierec.scorers.batch import Batch
 from trierec.scorers.dense import VectorScorer
 from trierec.scorers.generator.network import Generator
 from trierec.scorers.layers import working
+from trierec.training.evidence_prior import EvidencePrior
 
 LEVELS = 2
 """The levels that are distilled; deeper nodes have few children."""
@@ -18,21 +19,22 @@ CHUNK = 64
 """Targets whose scores of the catalogue are held at once, so that they stay in the processor's cache."""
 
 
-class Distilled(nn.Module):
-    """A generator's loss, with a share of each target replaced by the teacher's mass on the node's children."""
+class Objective(nn.Module):
+    """A generator's loss, given the evidence's prior, with a share of each target replaced by a teacher's mass."""
 
-    def __init__(self, generator: Generator, teacher: VectorScorer) -> None:
+    def __init__(self, generator: Generator, teacher: VectorScorer | None, prior: EvidencePrior | None = None) -> None:
         super().__init__()
-        self.generator = generator
-        # In a tuple, so that the teacher is neither trained nor put in training mode.
-        self._teacher = (teacher.eval(),)
+        self.generator, self.prior = generator, prior
+        # In a list, so that the teacher is neither trained nor put in training mode.
+        self._teacher = [] if teacher is None else [teacher.eval()]
 
     def forward(self, batch: Batch) -> Tensor:
         forced, share = self.generator.force(batch), self.generator.settings.distillation
-        loss = self.generator.total_loss(forced)
-        for level, mass in enumerate(self.masses(batch, forced.targets)):
+        true = forced.loss if self.prior is None else self.prior(self.generator, batch, forced)
+        loss = self.generator.total_loss(forced) + (true - forced.loss).sum()
+        for level, mass in enumerate(self.masses(batch, forced.targets) if self._teacher else []):
             log_probs = forced.log_probs[level].nan_to_num(neginf=0.0)
-            loss = loss - share * ((mass * log_probs).sum(-1).mean() + forced.loss[level])
+            loss = loss - share * ((mass * log_probs).sum(-1).mean() + true[level])
         return loss
 
     @torch.no_grad()

@@ -1,0 +1,93 @@
+"""Training a generator beside the evidence, so that it learns only what co-occurrence misses."""
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor, nn
+
+from trierec.config.settings import Settings
+from trierec.data.sequences import Sequences
+from trierec.scorers.batch import Batch
+from trierec.scorers.evidence.pairs import Pairs, count_pairs, find, no_pairs, pair_scores, slots_for
+from trierec.scorers.evidence.shortlists import top_unseen
+from trierec.scorers.evidence.timeline import Counted
+from trierec.scorers.generator.network import Generator
+from trierec.scorers.generator.states import Pass
+
+
+class EvidencePrior(nn.Module):
+    """Adds to each child's logit the logarithm of the weight below it, where items with evidence weigh more.
+
+    The evidence for a target is counted from other users alone, so it never contains the target's own event.
+
+    Attributes:
+        leaf: The factor and the power that turn an item's co-occurrence into its extra weight. They are learned.
+    """
+
+    def __init__(self, settings: Settings, training: Sequences, items: int) -> None:
+        super().__init__()
+        self.settings, self.training_events = settings.evidence, training
+        self.pairs, counted = (
+            no_pairs(items, slots_for(items, len(training.items))),
+            Counted.of(training, self.settings.reach),
+        )
+        count_pairs(
+            self.pairs, counted.items, counted.places, counted.depths, counted.repeated, self.settings.gap_decay
+        )
+        self.leaf = nn.Parameter(torch.tensor([-2.0, 1.5]))
+
+    def evidence(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the items that co-occur most with the history up to each event, and how much, `[events, items]`."""
+        log, settings = self.training_events, self.settings
+        bounds = (log.offsets[log.rows[events] + each] for each in (0, 1))
+        decays = (settings.age_decay, settings.gap_decay)
+        return _from_others(
+            self.pairs, log.items, events, *bounds, settings.history, settings.reach, *decays, settings.candidates
+        )
+
+    def forward(self, generator: Generator, batch: Batch, forced: Pass) -> Tensor:
+        """Return the loss at each level, `[levels]`."""
+        real, trie = forced.targets >= 0, generator.trie
+        found = self.evidence(batch.events[:, -real.shape[1] :][real].cpu().numpy())
+        items, scores = (torch.from_numpy(each).to(real.device) for each in found)
+        extra = (
+            (self.leaf[0] + self.leaf[1] * scores.clamp(min=1e-9).log()).exp() * (scores > 0) * generator.counts.sum()
+        )
+        wanted, paths, losses = trie.paths[forced.targets[real]], trie.paths[items], []
+        for level, log_probs in enumerate(forced.log_probs):
+            first, below = trie.first_child[wanted[:, level, None]], paths[..., level] == wanted[:, level, None]
+            shares = extra * below / generator.mass[paths[..., level + 1]]
+            boosts = torch.zeros_like(log_probs).scatter_add(1, (paths[..., level + 1] - first) * below, shares).log1p()
+            losses.append(nn.functional.cross_entropy(log_probs + boosts, wanted[:, level + 1] - first[:, 0]))
+        return torch.stack(losses)
+
+
+@njit(cache=True)
+def _from_others(
+    pairs: Pairs,
+    items: np.ndarray,
+    events: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    history: int,
+    reach: int,
+    age_decay: float,
+    gap_decay: float,
+    count: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    best, values = np.zeros((len(events), count), np.int64), np.zeros((len(events), count), np.float32)
+    for row, event in enumerate(events):
+        oldest = max(starts[row], event + 1 - history)
+        scores = pair_scores(pairs, items[oldest : event + 1], age_decay)
+        for place in range(oldest, event + 1):
+            source = items[place]
+            scale = age_decay ** (event - place) / np.sqrt(pairs.events[source] + 1)
+            for other in range(max(starts[row], place - reach), min(ends[row], place + reach + 1)):
+                item = items[other]
+                if other != place and find(pairs.neighbours, source, item) >= 0:
+                    weight = gap_decay ** (abs(other - place) - 1) / (1 if other > place else 2)
+                    scores[item] -= scale * weight / np.sqrt(np.sqrt(pairs.events[item] + 1))
+        found = top_unseen(scores, 1e-5, items[:0], count)
+        for place in range(len(found) // 2):
+            best[row, place], values[row, place] = found[place], scores[found[place]]
+    return best, values
