@@ -1,5 +1,7 @@
 """Small generated logs with a known answer, and settings small enough to train on them in a second."""
 
+import zlib
+
 import numpy as np
 import pandas as pd
 
@@ -21,6 +23,8 @@ TINY = {
     "training.learning_rate": 0.02,
     "training.epochs": 2,
     "training.precision": "float32",
+    "evidence.width": 16,
+    "evidence.replayed_events": 600,
     "tokenizer.epochs": 5,
     "tokenizer.hidden": [32],
 }
@@ -46,6 +50,33 @@ def noise(users=150, items=100, length=8, seed=0):
     """Nothing can be predicted, and no user repeats an item."""
     random = np.random.default_rng(seed)
     return log_of([random.permutation(items)[:length] for _ in range(users)])
+
+
+def fashions(users=250, items=40, length=8, new_each_day=False):
+    """Most events go to the day's fashionable item, and the others to the item after the user's last."""
+    random, rows = np.random.default_rng(0), []
+    for user in range(users):
+        item = random.integers(items // 2 if new_each_day else items)
+        for time in np.sort(random.choice(30 * 86_400, length, replace=False)):
+            day = time // 86_400
+            in_fashion = items // 2 + day if new_each_day else day * 7 % items
+            item = (item + 1) % (items // 2 if new_each_day else items)
+            rows.append((f"u{user}", f"i{in_fashion if random.random() < 0.6 else item}", 1_700_000_000 + int(time)))
+    log = pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
+    return log.drop_duplicates(["user_id", "item_id"], ignore_index=True)
+
+
+def embed_by_hash(monkeypatch):
+    """Replace the text encoder by random vectors that depend on the text alone. Return the texts of each call."""
+    asked = []
+
+    def embed(texts, *_):
+        asked.append(list(texts))
+        return np.array([np.random.default_rng(zlib.crc32(text.encode())).random(8) for text in texts], np.float32)
+
+    monkeypatch.setattr("trierec.semantic_ids.content.embed_texts", embed)
+    monkeypatch.setattr("trierec.updates.new_items.embed_texts", embed)
+    return asked
 
 
 def catalogue(items=40):
@@ -84,4 +115,5 @@ FUSED = {
 """One part of every kind, whatever the presets hold."""
 
 ALONE = FUSED | {"ensemble.tries": ["content"], "ensemble.dense": 0, "ensemble.scorers": [], "model.distillation": 0}
+ALONE |= {"evidence.sources": [], "ensemble.habits": False, "training.catch_up": False}
 """One generator and nothing else."""

@@ -1,5 +1,4 @@
 import copy
-import zlib
 
 import numpy as np
 import pandas as pd
@@ -151,14 +150,7 @@ def test_the_item_rules_apply_to_added_items():
 
 
 def test_a_model_of_text_encodes_only_the_text_that_is_new(monkeypatch):
-    asked = []
-
-    def embed(texts, *_):
-        asked.append(list(texts))
-        return np.array([np.random.default_rng(zlib.crc32(text.encode())).random(8) for text in texts], np.float32)
-
-    monkeypatch.setattr("trierec.semantic_ids.content.embed_texts", embed)
-    monkeypatch.setattr("trierec.updates.new_items.embed_texts", embed)
+    asked = shops.embed_by_hash(monkeypatch)
     model = shops.fit(embeddings=None)
     old = model.semantic_ids()
     titles = ["Thing number 1", "Renamed", "Thing number 8"]

@@ -77,6 +77,9 @@ def print_metrics(metrics: "pd.DataFrame") -> None:
     """Print the frame of `Recommender.evaluate`, under its protocol."""
     print(f"Test metrics ({metrics['protocol'].iloc[0]})")
     print_table(metrics.drop(columns=["users", "exclude_seen", "protocol"]))
+    for name, group in metrics.attrs.get("groups", {}).items():
+        which = f"{group['users']:,} targets {'with' if name == 'tied' else 'later than'} the timestamp before"
+        print(f"On the {which} ({name}): recall@10 {group['recall@10']:.4f}, ndcg@10 {group['ndcg@10']:.4f}")
     if periods := metrics.attrs.get("periods"):
         print("NDCG@10 as time goes on")
         for name in ("live", "frozen"):

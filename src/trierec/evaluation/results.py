@@ -66,8 +66,13 @@ def describe_protocol(settings: Settings, results: dict[str, Any], exclude_seen:
 
 
 def as_frame(name: str, settings: Settings, results: dict[str, Any], exclude_seen: bool) -> pd.DataFrame:
-    """Return one row for the whole model, then one for each scorer of a fused model."""
+    """Return one row for the whole model, then one for each scorer of a fused model.
+
+    The whole model's figures on `tied` and on `untied` targets, if there are both, are in `attrs["groups"]`.
+    """
     figures = results[PROTOCOLS[exclude_seen]]
     rows = [{"model": each} | metrics for each, metrics in [(name, figures["metrics"]), *figures["parts"].items()]]
     protocol = describe_protocol(settings, results, exclude_seen)
-    return pd.DataFrame(rows).assign(users=results["users"], exclude_seen=exclude_seen, protocol=protocol)
+    frame = pd.DataFrame(rows).assign(users=results["users"], exclude_seen=exclude_seen, protocol=protocol)
+    frame.attrs["groups"] = figures["groups"]
+    return frame

@@ -4,11 +4,10 @@ import pytest
 import torch
 from networks import ITEMS, all_scores
 from torch.testing import assert_close
-from trierec.training.mixing import choose_weights
 
 from trierec.config.settings import SearchSettings
+from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
-from trierec.data.splits import Queries
 from trierec.evaluation.ranking import top_items
 from trierec.ranking.fusion import FUSED
 from trierec.ranking.weighted_sum import WeightedSum
@@ -23,7 +22,9 @@ def ensemble(**search):
         "second": networks.generator(networks.some_codes(sizes=(6, 6), seed=1), seed=1),
         "dense": networks.sasrec(),
     }
-    return WeightedSum(scorers, SearchSettings(**{"beam": ITEMS, "candidates": ITEMS} | search), None, WEIGHTS)
+    return WeightedSum(
+        scorers, SearchSettings(**{"beam": ITEMS, "candidates": ITEMS} | search), EventTypes(), None, WEIGHTS
+    )
 
 
 def weighted_sum(mix, histories):
@@ -75,21 +76,3 @@ def test_evaluation_in_batches_equals_one_user_at_a_time():
             found[True][FUSED][row].tolist()
             == ([item for item in order if item not in histories[row]] + [-1] * 10)[:10]
         )
-
-
-def test_the_chosen_weights_recover_the_mix_that_drew_the_targets():
-    scorers = {name: networks.sasrec(seed=seed) for seed, name in enumerate(["strong", "weak", "noise"])}
-    histories = networks.histories([3] * 2000)
-    logits = 1.5 * all_scores(scorers["strong"], histories) + 0.5 * all_scores(scorers["weak"], histories)
-    targets = torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(0))
-    queries = Queries(histories, Sequences.of(targets.numpy()), np.zeros(2000, dtype=bool))
-    mix = WeightedSum(scorers, SearchSettings(candidates=ITEMS), None, dict.fromkeys(scorers, 1 / 3))
-    weights = choose_weights(mix, queries, 10, exclude_seen=False)
-    assert weights == pytest.approx({"strong": 1.5, "weak": 0.5, "noise": 0.0}, abs=0.12)
-    assert min(weights.values()) >= 0
-
-
-def test_weights_stay_if_no_target_is_proposed():
-    histories = networks.histories()
-    unknown = Queries(histories, Sequences.of([[ITEMS]] * 5), np.zeros(5, dtype=bool))
-    assert choose_weights(ensemble(), unknown, 10, exclude_seen=True) == WEIGHTS

@@ -1,0 +1,126 @@
+"""What holds for a model as a whole: how it is copied, refitted and asked."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import shops
+import torch
+from pandas.testing import assert_frame_equal
+
+from trierec import Recommender, TrieRecError
+from trierec.config.evidence import CountingSettings
+from trierec.inference import requests
+
+REPEATING = shops.log_of([[user % 20] * 6 for user in range(60)])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return shops.fit(preset="default", settings={"training.epochs": 0.5})
+
+
+@pytest.mark.parametrize("carry", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_trained_model_can_be_copied_and_pickled(model, carry):
+    expected = model.recommend(where={"brand": "Alder"})
+    other = carry(model)
+    assert_frame_equal(other.recommend(where={"brand": "Alder"}), expected)
+    other.observe([{"user_id": "u1", "item_id": "i4"}])
+    assert_frame_equal(carry(other).recommend(), other.recommend())
+    assert_frame_equal(model.recommend(where={"brand": "Alder"}), expected)
+
+
+@pytest.mark.parametrize("method", ["hstu", None])
+def test_a_log_given_as_histories_scores_as_the_same_stored_events(method):
+    log = shops.planted()
+    log["timestamp"] += np.random.default_rng(0).integers(900, size=len(log)) + 86_400 * (log.index % 8 > 5)
+    model = shops.fit(log, model=method, settings={"training.epochs": 0.5})
+    given = model.recommend(
+        histories=log.query("user_id == 'u1'").assign(user_id="copy").sample(frac=1, random_state=0)
+    )
+    assert_frame_equal(given.drop(columns="user_id"), model.recommend(["u1"]).drop(columns="user_id"))
+
+
+def test_a_history_of_ids_does_not_pass_through_the_file_reader(model, monkeypatch):
+    monkeypatch.setattr(requests, "read_events", None)
+    assert len(model.recommend(histories={"v": ["i1"]})) == 10
+
+
+def test_an_unsold_item_gets_the_cold_start_of_one_added_later():
+    def share(model):
+        return model.recommend()["item_id"].isin([f"i{n}" for n in range(40, 44)]).mean()
+
+    at_once = shops.fit(shops.planted(), "default", items=44)
+    later = shops.fit(preset="default").add_items(shops.catalogue(44), shops.vectors(44))
+    assert 0.04 < share(at_once) == pytest.approx(share(later), abs=0.01)
+
+
+def test_a_loaded_model_makes_its_automatic_choices_afresh_and_keeps_the_users(tmp_path):
+    Recommender(model="popularity", settings={"data.baskets": False}).fit(shops.planted()).save(tmp_path)
+    loaded = Recommender.load(tmp_path)
+    assert loaded.settings.data.exclude_seen
+    data = loaded.fit(REPEATING.assign(timestamp=REPEATING.index // 2)).settings.data
+    assert (data.exclude_seen, data.real_times, data.baskets) == (False, False, False)
+    assert "data.baskets" not in loaded._trained.automatic
+
+
+def test_a_saved_model_keeps_its_answers_when_a_default_changes(tmp_path, monkeypatch):
+    model = shops.fit(model="cooccurrence", settings={"counting.pair_floor": 0.5})
+    model.save(tmp_path)
+    monkeypatch.setattr(CountingSettings.model_fields["pair_floor"], "default", 9.0)
+    assert_frame_equal(Recommender.load(tmp_path).recommend(), model.recommend())
+    assert not model.recommend().equals(shops.fit(model="cooccurrence").recommend())
+
+
+def test_shuffled_ties_hide_the_order_of_ids_and_tied_targets_are_reported_apart(command, tmp_path):
+    # Each user's items are random, and stand in the file in the order of their IDs.
+    rows = [np.sort(np.random.default_rng(user).permutation(40)[:8]) for user in range(400)]
+    log = shops.log_of(rows).assign(timestamp=1.7e9)
+    log.loc[log.index % 80 == 7, "timestamp"] += 1
+    settings = {"data.baskets": False}
+    plain, shuffled = (
+        shops.fit(log, model="cooccurrence", settings=settings | {"data.shuffle_ties": each}) for each in (False, True)
+    )
+    assert (
+        plain.evaluate().attrs["groups"]["tied"]["recall@10"]
+        > 0.7
+        > 0.4
+        > shuffled.evaluate().attrs["groups"]["tied"]["recall@10"]
+    )
+    plain.save(tmp_path)
+    assert "On the 40 targets later than the timestamp before (untied)" in command("evaluate", tmp_path).out
+
+
+def test_a_bot_decides_no_automatic_choice_and_is_named():
+    bot = pd.DataFrame(
+        {"user_id": "crawler", "item_id": [f"i{n % 40}" for n in range(5000)], "timestamp": 1.7e9 + np.arange(5000)}
+    )
+    model = Recommender(settings={"ensemble.tries": [], "ensemble.dense": 0}).fit(pd.concat([shops.planted(), bot]))
+    assert model.settings.data.exclude_seen and not model.settings.ensemble.habits
+    assert any("crawler has 5,000 events" in note for note in model.summary["notes"])
+
+
+def test_earlier_names_of_settings_and_scorers_keep_working():
+    model = shops.fit(settings={"ensemble": {"tries": [], "baselines": ["likeness"]}, "training.steps": {"dense-2": 3}})
+    assert model.settings.ensemble.baselines == model.settings.ensemble.scorers == ["likeness"]
+    assert len(model.recommend(["u1"])) == 10
+
+
+@pytest.mark.parametrize("wrap", [torch.tensor, lambda ids: np.array(ids)[:, None], lambda ids: [(id,) for id in ids]])
+def test_ids_may_come_in_any_collection(wrap):
+    log = shops.planted()
+    model = Recommender(model="popularity").fit(log.assign(**{n: log[n].str[1:].astype(int) for n in log.columns[:2]}))
+    table = model.recommend(wrap([1, 2]), k=40, deny=wrap([3, 4]), exclude_seen=False)
+    assert set(table["user_id"]) == {1, 2} and set(table["item_id"]) == set(range(40)) - {3, 4}
+    with pytest.raises(TrieRecError):
+        model.recommend([[1, 2]])
+
+
+def test_serving_imports_nothing_from_training_and_losses_nothing_from_the_generator():
+    check = "import sys, trierec.{}; sys.exit(any(name.startswith('trierec.{}') for name in sys.modules))"
+    for module, banned in (("serving.process", "training"), ("scorers.generator.losses", "scorers.generator.network")):
+        assert subprocess.run([sys.executable, "-c", check.format(module, banned)]).returncode == 0
