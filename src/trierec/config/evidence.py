@@ -22,7 +22,7 @@ class EvidenceSettings(Section):
     width: int = Field(default=64, ge=2, le=4096)
     """The width of the weighting network."""
 
-    epochs: PositiveFloat = 6
+    epochs: PositiveFloat = 8
     """Its passes over its examples."""
 
     replayed_events: PositiveInt = 12_000

@@ -206,8 +206,8 @@ class EnsembleSettings(Section):
     tries: list[TrieSource] = Field(default_factory=lambda: list[TrieSource](["auto"]))
     """One generator for each. content is the given IDs, else the given vectors, else the text, else behaviour."""
 
-    dense: NonNegativeInt = 1
-    """The number of dense scorers."""
+    dense: NonNegativeInt | None = None
+    """The number of dense scorers. Unset, the one that taught the generator stays if it validates clearly better."""
 
     scorers: list[str] = Field(default_factory=list)
     """Further scorers, by name. A fused model leaves out one that needs content if nothing describes the items."""

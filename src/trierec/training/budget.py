@@ -15,8 +15,8 @@ from trierec.data.splits import REPEATS_FROM, repeats, typical_share, usual_leng
 GENERATOR_EPOCHS, GENERATOR_TARGETS = 12, 1_200_000
 """A generator's epochs, and the targets after which a large log gets fewer."""
 
-TAUGHT_EFFORT = 0.5
-"""A generator that starts from a dense scorer's item vectors gets this share of them."""
+TAUGHT_EPOCHS, TAUGHT_TARGETS = 6, 1_000_000
+"""The same for a generator that starts from a dense scorer's item vectors."""
 
 DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
 """The same for a dense scorer or an item-ID baseline."""
@@ -59,7 +59,7 @@ def epochs_for(settings: Settings, generator: bool, targets: int, effort: float 
         return asked
     epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)
     if generator and settings.model.item_vectors:
-        effort *= TAUGHT_EFFORT
+        epochs, budget = TAUGHT_EPOCHS, TAUGHT_TARGETS
     wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** 0.6)
     return round(wanted) if wanted >= 1 else wanted
 

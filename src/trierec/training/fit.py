@@ -25,7 +25,7 @@ from trierec.training.budget import Clock, follow_data
 from trierec.training.checkpoints import Checkpoints
 from trierec.training.continuation import continued, gentler, recounted
 from trierec.training.networks import NetworkTrainer
-from trierec.training.scorers import ScorerTrainer, further_scorers
+from trierec.training.scorers import DENSE_KINDS, ScorerTrainer, further_scorers
 from trierec.training.weighting import fit_weighting
 from trierec.updates.cold_start import with_cold_start
 from trierec.updates.live_rows import LiveRows
@@ -55,7 +55,8 @@ def fit(
     features, training = Features.of(content), split.types.positive(split.training)
     networks = NetworkTrainer(settings, training, split.validation, seed, progress, clock, checkpoints)
     scorers, origins = ScorerTrainer(networks, dataset.items, content, features, device).train_all()
-    settings, weighting = override(settings, {"training.steps": settings.training.steps | networks.steps}), None
+    dense, weighting = sum(each.kind in DENSE_KINDS for name, each in origins.items() if name != each.kind), None
+    settings = override(settings, {"training.steps": settings.training.steps | networks.steps, "ensemble.dense": dense})
     if COUNTS in scorers and len(scorers) > 1:
         unweighted = EvidenceFusion(scorers, settings.search, split.types, None, None)
         weighting = processes.from_leader(lambda: fit_weighting(unweighted, split, settings, seed, progress)).to(device)

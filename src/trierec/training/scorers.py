@@ -33,6 +33,9 @@ logger = logging.getLogger(__name__)
 DENSE_KINDS = ("dense-wide", "dense")
 """The dense scorers of a model take turns at being of these kinds."""
 
+TEACHER_LEAD = 1.05
+"""The ratio of validation NDCG@10 from which the teacher stays beside the generator."""
+
 EVENTS_PER_ITEM = 5
 """From this many training events per item, an `auto` trie is made from behaviour rather than content."""
 
@@ -44,7 +47,7 @@ def further_scorers(settings: Settings, has_content: bool) -> list[str]:
         TrieRecError: The model would have no scorer at all.
     """
     wanted, sources = settings.ensemble, settings.evidence.sources
-    networks, kinds = len(wanted.tries) + wanted.dense, list(dict.fromkeys(wanted.scorers))
+    networks, kinds = len(wanted.tries) + (wanted.dense or 0), list(dict.fromkeys(wanted.scorers))
     if not (networks or kinds or sources):
         raise TrieRecError("The model has no scorers. Set ensemble.tries, ensemble.dense or ensemble.scorers.")
     if not (sources or wanted.habits or networks + len(kinds) > 1):
@@ -80,7 +83,7 @@ class ScorerTrainer:
         twins = [sources[:number].count(source) for number, source in enumerate(sources)]
         names = [f"generator-{s}" + (f"-{twin + 1}" if twin else "") for s, twin in zip(sources, twins, strict=True)]
         taught = bool(sources and (self.settings.model.distillation or self.settings.model.item_vectors))
-        dense = [f"dense-{number + 1}" for number in range(max(wanted.dense, "behaviour" in sources or taught))]
+        dense = [f"dense-{number + 1}" for number in range(max(wanted.dense or 0, "behaviour" in sources or taught))]
         known = [*names, *dense, *others, "tokenizer-sasrec"]
         if unknown := [name for name in self.settings.training.steps if name not in known]:
             problem = f"training.steps names {unknown[0]!r}, which is no scorer here. {suggest(unknown[0], known)}"
@@ -97,7 +100,8 @@ class ScorerTrainer:
         origins: dict[str, Origin] = {}
         for name, source, twin in zip(names, sources, twins, strict=True):
             scorers[name], origins[name] = self.generator(name, source, twin)
-        for number, name in enumerate(dense[: wanted.dense]):
+        kept = int(taught and self._teacher_pays(names[0])) if wanted.dense is None else wanted.dense
+        for number, name in enumerate(dense[:kept]):
             scorers[name], origins[name] = self.dense(number), Origin(DENSE_KINDS[number % 2])
         for name in others:
             scorers[name], origins[name] = self._trained(name, name, self.settings), Origin(name)
@@ -124,7 +128,7 @@ class ScorerTrainer:
             if tokenizer.needs_behaviour:
                 behaviour = self._tokenizer_vectors()
             if source == "behaviour":
-                vectors = self.dense(twin % max(self.settings.ensemble.dense, 1)).table.cpu().numpy()
+                vectors = self.dense(twin % (self.settings.ensemble.dense or 1)).table.cpu().numpy()
             assert vectors is not None
             codes = tokenizer.fit(vectors, behaviour=behaviour, fields=fields, keys=keys, progress=progress)
         table = self.dense(0).table.cpu().numpy() if self.settings.model.item_vectors else None
@@ -135,6 +139,13 @@ class ScorerTrainer:
             prior = EvidencePrior(self.settings, self.networks.training, len(self.items)).to(self.device)
         objective = Objective(generator, teacher, prior) if teacher or prior else None
         return self.networks.train(name, generator, objective), Origin("generator", source, tokenizer)
+
+    def _teacher_pays(self, student: str) -> bool:
+        """A generator that has had enough training makes its teacher redundant. On a large log, it may not have."""
+        kept = {each["part"]: each["validation_ndcg@10"] for each in self.networks.log if each["best"]}
+        return bool(self.settings.evidence.sources) and (
+            kept["dense-1"] is None or kept["dense-1"] > TEACHER_LEAD * kept[student]
+        )
 
     def _built(self, name: str, kind: str, settings: Settings, catalogue: Catalogue) -> Scorer:
         with seeded(*self.networks.seeds(name)):

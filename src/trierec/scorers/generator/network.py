@@ -50,6 +50,7 @@ class Generator(Scorer):
         self.sizes = sizes or (codes.max(axis=0) + 1).tolist()
         self.levels = levels = len(self.sizes)
         self.vectors = None if catalogue.content is None else NodeVectors(settings, levels, catalogue.content)
+        self.width = 1 if self.vectors is None else 5
         self.set_trie(Trie(codes))
         # Token 0 starts the decoder; each level's codes follow.
         self.register_buffer("offsets", torch.tensor(np.cumsum([1, *self.sizes[:-1]])), persistent=False)
@@ -138,7 +139,7 @@ class Generator(Scorer):
         else:
             biases.insert(0, self.cross_bias(distances[anchors]))
         layers = [layer.remember(states) for layer in self.decoder]  # type: ignore[operator]
-        return Memory(codes, states, layers, visible[:, anchors], biases, newest)
+        return Memory(batch.items, codes, states, layers, visible[:, anchors], biases, newest)
 
     def decode(self, memory: Memory, prefixes: Tensor, past: Past | None = None) -> tuple[Tensor, Past]:
         """Run the decoder on the start token and the codes after it, skipping the steps that `past` holds.
@@ -231,6 +232,17 @@ class Generator(Scorer):
                 branches = (paths[..., level + 1] - trie.first_child[nodes]) * choice
                 scores = scores + log_probs[rows, places, branches] * choice
         return scores
+
+    def features(self, state: Memory, items: Tensor) -> Tensor:
+        """Return the score and, from the item vectors, how near an item is to the last, the recent and all items."""
+        scores = self.score(state, items)[..., None]
+        if self.vectors is None:
+            return scores
+        real = state.visible[:, -1, :, None].float()
+        ages = torch.arange(real.shape[1], device=self.device).flip(0)[:, None]
+        weights = real * torch.cat([ages == 0, ages == 1, 1 / (1 + ages), torch.ones_like(ages)], 1)
+        past = (weights / weights.sum(1, keepdim=True).clamp(min=1e-6)).mT @ self.vectors.items[state.items]
+        return torch.cat([scores, similarity(self.vectors.items[items], past).float()], -1)
 
     def score_all(self, state: Memory) -> Tensor:
         items = torch.arange(len(self.counts), device=self.device).expand(len(state.codes), -1)

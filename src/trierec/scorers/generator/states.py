@@ -18,6 +18,7 @@ class Memory:
     """An encoded batch, as seen from its anchors: every slot, or only the last of each row.
 
     Attributes:
+        items: The history's items, `[batch, slots]`.
         codes: The history's semantic IDs, `[batch, slots, levels]`.
         states: The encoder's output, `[batch, slots, levels, width]`.
         layers: Each decoder layer's keys and values for it.
@@ -26,6 +27,7 @@ class Memory:
         newest: What is added to the decoder's input, `[batch, anchors, 1, width]`.
     """
 
+    items: Tensor
     codes: Tensor
     states: Tensor
     layers: list[KeysValues]
