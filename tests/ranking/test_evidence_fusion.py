@@ -17,6 +17,7 @@ from trierec.devices import seeded
 from trierec.ranking.evidence_fusion import COUNTS, EvidenceFusion
 from trierec.ranking.fusion import FUSED
 from trierec.ranking.weighting import Weighting
+from trierec.scorers.filters import blocking
 from trierec.scorers.registry import SCORERS
 from trierec.training.weighting import fit_weighting
 
@@ -81,16 +82,16 @@ def test_rewound_counts_hold_no_event_later_than_the_query():
 def test_the_weighting_finds_the_scorer_that_drew_the_targets():
     scorers = {name: networks.sasrec(ITEMS, seed=seed) for seed, name in enumerate(["noise", "true"])}
     histories = networks.histories([3] * 1500, ITEMS)
-    truth = (3 * networks.all_scores(scorers["true"], histories)).log_softmax(1)
+    truth = blocking(histories, "cpu").apply(5 * networks.all_scores(scorers["true"], histories)).log_softmax(1)
     targets = torch.multinomial(truth.exp(), 1, generator=torch.Generator().manual_seed(0)).numpy()
     events = Sequences.of(np.hstack([histories.items.reshape(-1, 3), targets]))
     split = Split(events, np.tile([3, 4], (1500, 1)), baskets=False)
-    settings = override(SETTINGS, {"data.real_times": False, "search.candidates": 30})
+    settings = override(SETTINGS, {"data.real_times": False, "search.candidates": 30, "data.exclude_seen": True})
     fusion = unweighted(scorers, split.training, settings)
     fusion = replace(fusion, weighting=fit_weighting(fusion, split, settings, 0, lambda *_: None))
     fresh = networks.histories([3] * 200, ITEMS, seed=1)
-    best = networks.all_scores(scorers["true"], fresh).argmax(1, keepdim=True)
-    found = fusion.rank(fresh, 3, [fusion.filter(fresh, False)])[0]
+    best = fusion.filter(fresh, True).apply(networks.all_scores(scorers["true"], fresh)).argmax(1, keepdim=True)
+    found = fusion.rank(fresh, 3, [fusion.filter(fresh, True)])[0]
     assert (
         (found[FUSED][0] == best).any(1).float().mean() > 0.9 > 0.2 > (found["noise"][0] == best).any(1).float().mean()
     )
