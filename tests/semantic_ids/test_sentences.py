@@ -4,9 +4,10 @@ import pytest
 from trierec.config.tokenizer import TextSettings
 from trierec.errors import TrieRecError
 from trierec.semantic_ids import sentences
+from trierec.semantic_ids.sentences import ENGLISH, MULTILINGUAL, choose_encoder
 from trierec.semantic_ids.text import embed_texts
 
-ENCODER = TextSettings().encoder
+ENCODER = ENGLISH
 TEXTS = ["shampoo for dry hair", "hair conditioner", "wooden chess board", "", "hair conditioner"]
 
 
@@ -87,3 +88,30 @@ def test_a_damaged_cache_is_named(recorder, cache):
     file.write_bytes(b"not a database" * 20)
     with pytest.raises(TrieRecError, match=file.name):
         embed_texts(["kite"], ENCODER)
+
+
+@pytest.mark.parametrize(
+    ("texts", "encoder"),
+    [
+        (["Mug", "Café crème, 5 µm", "Bánh mì ™"], ENGLISH),
+        (["红茶. Clay Co. Kitchen and dining", "Mug"], MULTILINGUAL),
+        (["ชาเขียว", ""], MULTILINGUAL),
+        (["Чай", *["Mug"] * 20], ENGLISH),
+    ],
+)
+def test_the_encoder_follows_the_script(texts, encoder):
+    assert choose_encoder(texts, TextSettings()) == {"text.encoder": encoder}
+
+
+def test_a_named_encoder_is_kept_with_a_warning(caplog):
+    assert choose_encoder(["红茶"], TextSettings(encoder=ENGLISH)) == {}
+    assert MULTILINGUAL in caplog.text
+
+
+def test_e5_gets_its_prefix_only_when_a_model_is_made():
+    for name in ("intfloat/e5-small-v2", "models/multilingual-e5-large"):
+        assert choose_encoder(["Mug"], TextSettings(encoder=name)) == {"text.prefix": "query: "}
+        assert choose_encoder(["Mug"], TextSettings(encoder=name, prefix="")) == {}
+    plain, prefixed = embed_texts(["Mug", "query: Mug"], ENGLISH)
+    np.testing.assert_array_equal(embed_texts(["Mug"], TextSettings(prefix="query: "))[0], prefixed)
+    np.testing.assert_array_equal(embed_texts(["Mug"], TextSettings(encoder=ENGLISH))[0], plain)

@@ -8,8 +8,11 @@ from trierec.config.section import Section
 class TextSettings(Section):
     """How an item's text becomes a vector."""
 
-    encoder: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
-    """A sentence-transformers model: its name on the Hugging Face hub, or a folder."""
+    encoder: str = Field(default="auto", min_length=1)
+    """A sentence-transformers model: its name on the Hugging Face hub, or a folder. `auto` is all-MiniLM-L6-v2, or
+    paraphrase-multilingual-MiniLM-L12-v2 where a tenth of the items are not written in the Latin alphabet."""
+    prefix: str | None = None
+    """What is put before each text. Unset, training gives e5 encoders the "query: " that they expect."""
     columns: list[str] | None = None
     """The catalogue columns to read, in order. By default, every column of words, with the title first."""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,22 +12,55 @@ from typing import Any
 import numpy as np
 
 from trierec.cache import cache_dir
+from trierec.config.tokenizer import TextSettings
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
 
+logger = logging.getLogger(__name__)
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+_OTHER_LETTER = re.compile(r"[^\W\d_\x00-\u036f\u1e00-\u1eff]")
+_E5 = re.compile(r"(?i)(?:.*[-_])?e5[-_](?:small|base|large)(?!.*instruct)")
 _TEXTS_PER_COMMIT = 256
 _LOCK_SECONDS = 120
 _TASK = "Embedding item text"
 
 
-def embed_texts(texts: Sequence[str], encoder: str, device: str = "cpu", progress: Progress = silent) -> np.ndarray:
+def choose_encoder(texts: Sequence[str], settings: TextSettings) -> dict[str, str]:
+    """Return the settings, by their keys, that a new model must keep so that it embeds later items in the same way.
+
+    An encoder or a prefix that `settings` names stays as it is.
+    """
+    chosen, encoder = {}, settings.encoder
+    # Two letters, so that a stray symbol does not count, while a Chinese title beside a long English text does.
+    foreign = sum(not text.isascii() and len(_OTHER_LETTER.findall(text)) > 1 for text in texts)
+    many = 10 * foreign >= max(sum(map(bool, texts)), 1)
+    if encoder == "auto":
+        encoder = chosen["text.encoder"] = MULTILINGUAL if many else ENGLISH
+    if many and chosen:
+        logger.info("The text of %d items is not in the Latin alphabet, so the encoder is %s.", foreign, encoder)
+    elif foreign and encoder == ENGLISH:
+        logger.warning(
+            "%s cannot read the script of %d items; --set text.encoder=%s can.", encoder, foreign, MULTILINGUAL
+        )
+    if settings.prefix is None and _E5.match(Path(encoder).name):
+        chosen["text.prefix"] = "query: "
+    return chosen
+
+
+def embed_texts(
+    texts: Sequence[str], encoder: str | TextSettings, device: str = "cpu", progress: Progress = silent
+) -> np.ndarray:
     """Return float32 unit vectors `[texts, width]`.
 
     The model is loaded only if the cache lacks a text, and an interrupted run keeps what it had computed.
 
     Args:
         texts: Any texts. Equal texts get equal vectors.
-        encoder: The model's name on the Hugging Face hub, or its folder.
+        encoder: The model's name on the Hugging Face hub, or its folder, or settings with that and a prefix.
+            Nothing is chosen here: without `choose_encoder`, `auto` is the English model and there is no prefix.
         device: Where the model runs.
         progress: Told how many of the uncached texts are done.
 
@@ -35,6 +69,9 @@ def embed_texts(texts: Sequence[str], encoder: str, device: str = "cpu", progres
     """
     if not len(texts):
         return np.empty((0, 0), np.float32)
+    if isinstance(encoder, TextSettings):
+        texts, encoder = [(encoder.prefix or "") + text for text in texts], encoder.encoder
+    encoder = ENGLISH if encoder == "auto" else encoder
     with _open_cache(encoder) as cache:
         found: dict[str, bytes] = {}
         for text in set(texts):
@@ -82,16 +119,16 @@ def _quiet() -> Iterator[None]:
     from transformers.utils import logging as bars
 
     loggers = map(logging.getLogger, ("sentence_transformers", "transformers", "huggingface_hub"))
-    levels = {logger: logger.level for logger in loggers}
+    levels = {each: each.level for each in loggers}
     had_bars = bars.is_progress_bar_enabled()
     bars.disable_progress_bar()
-    for logger in levels:
-        logger.setLevel(logging.ERROR)
+    for each in levels:
+        each.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+        for each, level in levels.items():
+            each.setLevel(level)
         if had_bars:
             bars.enable_progress_bar()
 
