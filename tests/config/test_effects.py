@@ -118,6 +118,10 @@ CASES = {key: (base, value) for base, changes in CHANGES for key, value in chang
 READING = {
     "data.time_format": ("day-first", "month-first"),
     "data.item_columns": (["colour"], ["weight"]),
+    "data.event_column": ("seen", "mixed"),
+    "data.catalogue_id_column": ("item_id", "other"),
+    "data.title_column": ("colour", "shape"),
+    "data.placeholder_ids": ([], ["nobody"]),
     "data.decimal": (".", ","),
     "data.column_names": (["user_id", "item_id", "timestamp"], ["item_id", "user_id", "timestamp"]),
     "data.sheet": ("first", "second"),
@@ -190,6 +194,15 @@ def files_for(key, folder):
         log["timestamp"] = [f"{1 + row % 8:02}/{9 - row % 8:02}/2024" for row in log.index]
     if key == "data.item_columns":
         log = log.assign(colour="dark red", weight=2)
+    if key == "data.event_column":
+        log = log.assign(seen="view", mixed=["purchase" if row % 3 == 0 else "view" for row in log.index])
+    if key == "data.catalogue_id_column":
+        items = shops.catalogue(12)
+        return [log, items.assign(other=items["item_id"].to_numpy()[::-1])]
+    if key == "data.title_column":
+        log = log.assign(colour="dark red", shape="round")
+    if key == "data.placeholder_ids":
+        log["user_id"] = log["user_id"].astype("str").mask(log.index < 8, "nobody")
     if key == "data.decimal":
         shops.catalogue(12).assign(price="1,234").to_csv(folder / "items.tsv", sep="\t", index=False)
         return [log, folder / "items.tsv"]

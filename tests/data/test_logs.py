@@ -185,7 +185,7 @@ def test_online_retail_needs_only_settings(real_data):
     settings = ReadingSettings(row_rules={"Quantity": {"gt": 0}}, item_rules={"item_id": {"not_in": ["POST"]}})
     log = read_log(real_data / "online-retail/transactions.parquet", settings)
     assert log.rows == 541_909
-    assert log.dropped == {"no user": 135_080, "row rule on Quantity": 8905, "item rules": 1099}
+    assert log.dropped == {"no user": 135_080, "row rule on Quantity": 8905, "repeated row": 5192, "item rules": 1099}
     assert list(log.items) == ["item_id", "Description", "UnitPrice"]
 
 

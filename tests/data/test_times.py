@@ -66,3 +66,56 @@ def test_missing_times_are_nan_and_other_text_is_named_with_its_row():
 def test_a_column_of_dates_reads_back(moments, pattern):
     moments = [moment.replace(microsecond=0, tzinfo=UTC) for moment in [*moments, datetime(2024, 1, 31)]]
     assert seconds(*(moment.strftime(pattern) for moment in moments)) == [moment.timestamp() for moment in moments]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024-01-31 12:00:00 +0000 UTC",
+        "2024-01-31 13:00:00.000 +0100 CET",
+        "2024-01-31 13:00:00 CET",
+        "31.01.2024 14:00 CEST",
+        "Wed Jan 31 04:00:00 PST 2024",
+        "Wed, 31 Jan 2024 12:00:00 GMT",
+        "45322.5",
+        45322.5,
+    ],
+)
+def test_names_of_zones_and_day_numbers(cell):
+    assert seconds(cell) == [NOON]
+
+
+def test_a_zone_with_several_meanings_is_refused():
+    with pytest.raises(TrieRecError, match="not a time"):
+        seconds("2024-01-31 13:00:00 IST")
+
+
+def test_whole_day_numbers_are_told_from_a_count_of_events():
+    assert seconds(45322, 45322) == [NOON - 43_200] * 2
+    assert seconds(45322, 45323) == [45322, 45323]
+
+
+@pytest.mark.parametrize(
+    "column", [pd.Series([NOON + 7], dtype="float32"), pd.Series(["1.7067024e+09"]), pd.Series(["1,70670E+09"])]
+)
+def test_times_that_have_lost_digits_are_refused(column):
+    with pytest.raises(TrieRecError, match="rounded"):
+        to_seconds(column)
+
+
+def test_float32_is_read_where_nothing_was_lost_or_the_loss_is_accepted():
+    assert to_seconds(pd.Series([NOON - 43_200], dtype="float32")).tolist() == [NOON - 43_200]
+    assert to_seconds(pd.Series([NOON], dtype="float32"), "seconds") == pytest.approx(NOON, abs=64)
+
+
+def test_the_place_of_a_short_year_is_shown_by_the_column_or_asked_for():
+    days = pd.date_range("2024-01-20", periods=12)
+    for pattern in ("%y/%m/%d", "%d/%m/%y", "%y-%m-%d"):
+        assert seconds(*days.strftime(pattern)) == seconds(*days)
+    with pytest.raises(TrieRecError, match="day-first or year-first"):
+        seconds("24/01/28")
+    assert seconds("24/01/28", time_format="year-first") == seconds("2024-01-28")
+
+
+def test_an_order_settles_only_what_is_ambiguous():
+    assert seconds("01/31/2024 12:00", time_format="day-first") == [NOON]

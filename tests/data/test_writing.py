@@ -70,3 +70,18 @@ def test_any_text_reads_back(tmp_path_factory, rows, suffix):
     path = tmp_path_factory.getbasetemp() / f"text.{suffix}"
     write_table(pd.DataFrame(rows, columns=["item_id", "title"]), path)
     assert list(read_table(path).itertuples(index=False, name=None)) == rows
+
+
+def test_a_failed_write_of_a_sheet(tmp_path, monkeypatch):
+    def fill_disk(book):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("xlsxwriter.Workbook._store_workbook", fill_disk)
+    with pytest.raises(TrieRecError, match="No space left"):
+        write_table(ITEMS, tmp_path / "items.xlsx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_target_of_the_wrong_type():
+    with pytest.raises(TrieRecError, match="not NoneType"):
+        write_table(ITEMS, None)

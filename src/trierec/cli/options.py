@@ -15,8 +15,11 @@ ExcludeSeen = Annotated[
     bool | None,
     typer.Option("--exclude-seen/--include-seen", help="Drop or keep a user's past items. Default: as the model says."),
 ]
-Embeddings = Annotated[Path | None, typer.Option(metavar="FILE", help="Item vectors, in place of text.")]
-SemanticIds = Annotated[Path | None, typer.Option(metavar="FILE", help="Ready IDs for the first trie.")]
+# Tables are typed as text, since a `Path` would drop a slash from the URL of a database.
+Events = Annotated[str, typer.Argument(metavar="LOG", help="The events: a file, or a database as URL#QUERY.")]
+Items = Annotated[str | None, typer.Option(metavar="FILE", help="The catalogue: item_id and any columns.")]
+Embeddings = Annotated[str | None, typer.Option(metavar="FILE", help="Item vectors, in place of text.")]
+SemanticIds = Annotated[str | None, typer.Option(metavar="FILE", help="Ready IDs for the first trie.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings, by section.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; repeatable.")]
 

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,18 +18,18 @@ def recommend(
     folder: ModelFolder,
     user: Annotated[list[str] | None, typer.Option(metavar="ID", help="A user; repeatable.")] = None,
     history: Annotated[list[str] | None, typer.Option(metavar="ID", help="An item; repeatable, oldest first.")] = None,
-    histories: Annotated[Path | None, typer.Option(metavar="LOG", help="A log with a history per user.")] = None,
+    histories: Annotated[str | None, typer.Option(metavar="LOG", help="A log with a history per user.")] = None,
     k: Annotated[int, typer.Option("-k", metavar="N", help="Items for each user.")] = 10,
     exclude_seen: ExcludeSeen = None,
     where: Annotated[str | None, typer.Option(metavar="JSON", help='Such as {"price": {"lte": 20}}.')] = None,
-    allow: Annotated[Path | None, typer.Option(metavar="FILE", help="The only item IDs to recommend.")] = None,
-    deny: Annotated[Path | None, typer.Option(metavar="FILE", help="Item IDs never to recommend.")] = None,
+    allow: Annotated[str | None, typer.Option(metavar="FILE", help="The only item IDs to recommend.")] = None,
+    deny: Annotated[str | None, typer.Option(metavar="FILE", help="Item IDs never to recommend.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say why each item is recommended.")] = False,
     exact: Annotated[bool, typer.Option("--exact", help="The true top k, where a beam could miss it.")] = False,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="The time to recommend for, if not the newest event's.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table; the suffix is the format.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write to a file, or to URL#TABLE.")] = None,
     device: Device = "auto",
 ) -> None:
     """Recommend items. With --out and no user or history, recommend for every known user."""
@@ -39,6 +38,7 @@ def recommend(
     if history and histories:
         raise TrieRecError("--history and --histories cannot be combined. Give one of them.")
     from trierec.data.catalogues import read_id_list
+    from trierec.data.io.tables import describe
     from trierec.data.io.writing import check_writable, write_table
 
     if out is not None:
@@ -70,7 +70,7 @@ def recommend(
         print_table(table if unknown else table.drop(columns="fallback"))
     else:
         write_table(table, out)
-        print(f"Wrote {len(table):,} rows to {out}")
+        print(f"Wrote {len(table):,} rows to {describe(out, 'the table')}")
 
 
 def _parse(where: str | None) -> Any:

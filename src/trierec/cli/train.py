@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from trierec.cli.options import Assignments, Config, Device, Embeddings, SemanticIds, gather_settings
+from trierec.cli.options import Assignments, Config, Device, Embeddings, Events, Items, SemanticIds, gather_settings
 from trierec.cli.output import print_metrics, print_table, progress_bars
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
 
 
 def train(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="The events: user_id, item_id, timestamp.")],
+    log: Events,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder: new, empty, or an older model.")],
-    items: Annotated[Path | None, typer.Option(metavar="FILE", help="The catalogue: item_id and any columns.")] = None,
+    items: Items = None,
     embeddings: Embeddings = None,
     semantic_ids: SemanticIds = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="default, generative or paper.")] = None,
@@ -80,7 +80,7 @@ def _quiet() -> AbstractContextManager[Progress]:
 def _update(
     source: Path,
     out: Path,
-    inputs: tuple[Path, Path | None, Path | None, Path | None],
+    inputs: tuple[str, str | None, str | None, str | None],
     settings: dict[str, Any],
     fixed: dict[str, Any],
     all_data: bool,

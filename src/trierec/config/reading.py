@@ -7,7 +7,11 @@ from pydantic import Field, field_validator
 from trierec.config.section import Section
 
 TIME_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
-TIME_FORMATS = (*TIME_UNITS, "day-first", "month-first", "excel", "order")
+TIME_FORMATS = (*TIME_UNITS, "day-first", "month-first", "year-first", "excel", "order")
+PLACEHOLDERS = (
+    *("(not set)", "not set", "(none)", "(null)", "null", "none", "nil", "nan", "n/a", "#n/a", "<na>", "\\n", "-"),
+    *("undefined", "unknown", "(unknown)", "guest", "anonymous", "00000000-0000-0000-0000-000000000000"),
+)
 
 
 class ReadingSettings(Section):
@@ -19,6 +23,13 @@ class ReadingSettings(Section):
     item_column: str | None = None
     """The column of item IDs. Unset, a usual name such as StockCode, asin or movieId is recognised."""
 
+    catalogue_id_column: str | None = None
+    """The catalogue's column of item IDs, where the log calls it something else. Unset, it is `item_column` or the
+    column with a usual name that holds the log's items."""
+
+    title_column: str | None = None
+    """The column that names an item, in the catalogue or else in the log. It is called `title` from then on."""
+
     time_column: str | None = None
     """The log's column of times. Unset, a usual name such as InvoiceDate or unixReviewTime is recognised."""
 
@@ -26,8 +37,9 @@ class ReadingSettings(Section):
     """The log's column of event types, such as view and purchase. Unset, a usual name such as event_type is used."""
 
     time_format: str | None = None
-    """How times are written: seconds, milliseconds, microseconds, nanoseconds, day-first, month-first, excel (days),
-    or a strptime format; order takes the order of the rows instead. Unset, it is inferred where that is safe."""
+    """How times are written: seconds, milliseconds, microseconds, nanoseconds, day-first, month-first, year-first,
+    excel (days), or a strptime format; order takes the order of the rows instead. Unset, it is inferred where that is
+    safe."""
 
     row_rules: dict[str, Any] = Field(default_factory=dict)
     """Conditions that a row of the log must meet, such as {"Quantity": {"gt": 0}}."""
@@ -37,6 +49,9 @@ class ReadingSettings(Section):
 
     item_columns: list[str] | None = None
     """The log's columns that describe the item, used when there is no catalogue. Unset, usual names are recognised."""
+
+    placeholder_ids: list[str] = Field(default_factory=lambda: list(PLACEHOLDERS))
+    """What exports write in place of a missing ID, in any letter case. Rows with such a user or item are dropped."""
 
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numbers in text files. Needed only where all of a column reads both ways, as 1,234 does."""

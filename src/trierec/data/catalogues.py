@@ -10,26 +10,19 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.reading import ReadingSettings
-from trierec.data.cells import is_text, tidy, typed
-from trierec.data.columns import CATALOGUE_ITEM, EMBEDDING, SEMANTIC_ID, Role, key
-from trierec.data.ids import clean_ids
-from trierec.data.io.tables import (
-    JSON_SUFFIXES,
-    PARQUET_SUFFIXES,
-    WORKBOOK_SUFFIXES,
-    Source,
-    describe,
-    format_suffix,
-    open_text,
-    read_table,
-)
+from trierec.data.cells import is_text, tidy, typed, with_lists
+from trierec.data.columns import CATALOGUE_ITEM, EMBEDDING, SEMANTIC_ID, Role, key, printable
+from trierec.data.ids import IdColumn, clean_ids
+from trierec.data.io.databases import as_database
+from trierec.data.io.tables import TYPED_SUFFIXES, Source, describe, format_suffix, open_file, read_table
+from trierec.data.layout import continued
 from trierec.data.vectors import parse_embeddings, parse_semantic_ids
 from trierec.errors import TrieRecError
 
 logger = logging.getLogger(__name__)
 
 DEFAULTS = ReadingSettings()
-_ID_ONLY = Role("item_id", None, CATALOGUE_ITEM.tiers)
+_ID_ONLY = Role("item_id", None, CATALOGUE_ITEM.usual)
 _PARSERS = {EMBEDDING: parse_embeddings, SEMANTIC_ID: parse_semantic_ids}
 _TOTALS = ("total", "totals", "grandtotal")
 _NAME = re.compile(r".*(title|name|brand|description)")
@@ -44,14 +37,27 @@ def read_catalogue(source: Source, settings: ReadingSettings = DEFAULTS) -> pd.D
     Raises:
         TrieRecError: There is no ID column or no item, or an item has two different rows.
     """
+    table, candidates = open_catalogue(source, settings)
     where = describe(source, "the catalogue")
-    named = settings.item_column
-    table = read_table(source, expected=[named] if named else [], sheet=settings.item_sheet)
-    # The setting is for the log as well, and the catalogue may call its IDs something usual instead.
-    if named and key(named) not in map(key, table) and CATALOGUE_ITEM.candidates(table):
-        named = None
-    id_column = CATALOGUE_ITEM.find(list(table), named, where)
-    ids, table = _identified(table, id_column, where)
+    only = candidates[0] if len(candidates) == 1 else CATALOGUE_ITEM.find(candidates, None, where)
+    return as_catalogue(table, only, settings, where)
+
+
+def open_catalogue(source: Source, settings: ReadingSettings) -> tuple[pd.DataFrame, list[str]]:
+    """Return a catalogue's table as it is written, and the columns that could hold its IDs, the likeliest first."""
+    where, own = describe(source, "the catalogue"), settings.catalogue_id_column
+    names = [name for name in (own, settings.item_column) if name]
+    table = read_table(source, expected=[*names, *filter(None, [settings.title_column])], sheet=settings.item_sheet)
+    # The settings may have been made for the log, or for an earlier catalogue with other usual names.
+    present = [name for name in names if key(name) in map(key, table) or (name == own and not _ID_ONLY.ranked([own]))]
+    usual = [] if present else CATALOGUE_ITEM.ranked(table)
+    return continued(table), usual or [CATALOGUE_ITEM.find(list(table), next(iter(present), None), where)]
+
+
+def as_catalogue(table: pd.DataFrame, id_column: str, settings: ReadingSettings, where: str) -> pd.DataFrame:
+    """Turn the table of `open_catalogue` into the result of `read_catalogue`."""
+    ids, table = _identified(table, id_column, where, settings.placeholder_ids)
+    table = titled(table, settings)
     columns = {"item_id": ids}
     for name in table.columns.drop(id_column):
         role = next((role for role in _PARSERS if key(name) == key(role.name)), None)
@@ -71,13 +77,20 @@ def read_catalogue(source: Source, settings: ReadingSettings = DEFAULTS) -> pd.D
     return items.drop_duplicates("item_id", ignore_index=True)
 
 
+def titled(table: pd.DataFrame, settings: ReadingSettings) -> pd.DataFrame:
+    """Give the name `title` to the column of `data.title_column`, if the table has it."""
+    name = next((name for name in table if key(name) == key(settings.title_column or "title")), "title")
+    renamed = name != "title" and settings.title_column
+    return table.rename(columns={"title": "title (other)", name: "title"}) if renamed else table
+
+
 def _contents(cell: object) -> str:
     return repr(cell.tolist() if isinstance(cell, np.ndarray) else cell)
 
 
 def typed_column(table: pd.DataFrame, name: str, settings: ReadingSettings) -> pd.Series:
     """Return a column of `read_table`'s result with one type, as numbers if a text file spelled only numbers."""
-    column = tidy(table[name])
+    column = tidy(table[name]) if key(name) == "title" else with_lists(tidy(table[name]))
     # A title such as 1984 or a brand such as 4711 is a name, even in a file of one row.
     if "separator" not in table.attrs or not is_text(column) or _NAME.fullmatch(key(name)):
         return column
@@ -107,7 +120,7 @@ def _read_rows(
 ) -> tuple[pd.Series, np.ndarray]:
     where = describe(source, what)
     table = read_table(source)
-    ids, table = _identified(table, _ID_ONLY.find(list(table), None, where), where)
+    ids, table = _identified(table, _ID_ONLY.find(list(table), None, where), where, [])
     numbered = {name: found for name in table if (found := re.fullmatch(r"(\D*)([0-9]+)", name))}
     if not role.candidates(table) and len(numbered) > 1 and len({found[1] for found in numbered.values()}) == 1:
         names = sorted(numbered, key=lambda name: int(numbered[name][2]))
@@ -124,27 +137,22 @@ def _read_rows(
     return ids[first].reset_index(drop=True), rows[first]
 
 
-def _identified(table: pd.DataFrame, id_column: str, where: str) -> tuple[pd.Series, pd.DataFrame]:
+def _identified(table: pd.DataFrame, name: str, where: str, placeholders: list[str]) -> tuple[pd.Series, pd.DataFrame]:
     """Return the IDs and the rows that have one."""
-    ids = clean_ids(table[id_column], f"Column {id_column!r} of {where}").rename("item_id")
-    if "separator" in table.attrs and len(ids) > 1 and key(ids.iloc[-1]) in _TOTALS:
-        logger.warning("Dropped the last row of %s, %r, as a row of totals.", where, ids.iloc[-1])
+    if "separator" in table.attrs and len(table) > 1 and key(str(table[name].iloc[-1])) in _TOTALS:
+        logger.warning("Dropped the last row of %s, %r, as a row of totals.", where, table[name].iloc[-1])
         table = table.iloc[:-1]
-        ids = clean_ids(table[id_column]).rename("item_id")
-    present = ids.notna()
-    if not present.any():
+    ids = IdColumn(table[name], f"Column {name!r} of {where}", placeholders)
+    if not (present := ids.cells.notna().to_numpy()).any():
         raise TrieRecError(f"There are no items in {where}. It needs a row with an ID for each.")
-    if present.all():
-        return ids, table
-    logger.warning("Dropped %d rows of %s that have no item ID.", (~present).sum(), where)
-    return clean_ids(ids[present].reset_index(drop=True)), table[present].reset_index(drop=True)
+    if not present.all():
+        logger.warning("Dropped %d rows of %s that have no item ID.", (~present).sum(), where)
+    return ids.kept(present).rename("item_id"), table[present].reset_index(drop=True)
 
 
 def _refuse_repeats(ids: pd.Series, where: str) -> None:
-    if ids.duplicated().any():
-        raise TrieRecError(
-            f"Item {ids[ids.duplicated()].iloc[0]} has rows that differ in {where}. Keep one row for each item."
-        )
+    for id in ids[ids.duplicated()]:
+        raise TrieRecError(f"Item {printable(id)} has rows that differ in {where}. Keep one row for each item.")
 
 
 def read_id_list(path: str | os.PathLike[str]) -> list:
@@ -153,9 +161,9 @@ def read_id_list(path: str | os.PathLike[str]) -> list:
     Raises:
         TrieRecError: The file is unreadable, or is a table without an item column.
     """
-    file = Path(path).expanduser()
-    if format_suffix(file) not in PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + JSON_SUFFIXES:
-        with open_text(file) as text:
+    file, where = Path(path).expanduser(), describe(path, "the list of IDs")
+    if not as_database(path) and format_suffix(file) not in TYPED_SUFFIXES:
+        with open_file(file) as text:
             lines = [line for line in text if line.strip(" \t\r\n,;")]
         has_header = any(_ID_ONLY.candidates(re.split(r"[,;|\t]", line)) for line in lines[:20])
         if not has_header:
@@ -163,8 +171,8 @@ def read_id_list(path: str | os.PathLike[str]) -> list:
             if cells and all(re.search(r"[,;\t]", cell) for cell in cells):
                 raise TrieRecError(f"{file} has several cells a line. Give one ID a line, or a header with item_id.")
             return clean_ids(pd.Series(cells, dtype="str"), str(file)).dropna().tolist()
-    table = read_table(file)
-    if format_suffix(file) in WORKBOOK_SUFFIXES and table.shape[1] == 1 and not _ID_ONLY.candidates(table):
-        table = read_table(file, column_names=["item_id"])
-    name = table.columns[0] if table.shape[1] == 1 else _ID_ONLY.find(list(table), None, str(file))
-    return clean_ids(table[name], f"Column {name!r} of {file}").dropna().tolist()
+    table = read_table(path)
+    if table.attrs.get("separator") == "" and table.shape[1] == 1 and not _ID_ONLY.candidates(table):
+        table = read_table(path, column_names=["item_id"])
+    name = table.columns[0] if table.shape[1] == 1 else _ID_ONLY.find(list(table), None, where)
+    return clean_ids(table[name], f"Column {name!r} of {where}").dropna().tolist()

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from trierec.data.columns import is_id, key
 from trierec.data.ids import spell
 from trierec.errors import TrieRecError
 
@@ -17,7 +18,12 @@ LIST_TYPES = (list, tuple, set, np.ndarray)
 MISSING_WORDS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "<na>")  # noqa: RUF001
 """What exports write for a missing number or time, in lower case. As text or as an ID, each stays what it is."""
 
-_CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF"
+TRUTH = {"true": 1, "false": 0, "1": 1, "0": 0, "1.0": 1, "0.0": 0, "yes": 1, "no": 0, "t": 1, "f": 0}
+
+_CURRENCY = (
+    r"(?:US|CA?|AU?|NZ|HK|R)?\$|[€£¥₹₩₺₽฿₪]|kr\.?|zł|Kč|USD|EUR|GBP|CHF|CAD|AUD|NZD|JPY|CNY|HKD|TWD|KRW|SGD|INR|IDR|"
+    "MYR|THB|VND|PHP|SEK|NOK|DKK|PLN|CZK|HUF|RON|BGN|TRY|RUB|UAH|ILS|AED|SAR|EGP|ZAR|NGN|KES|BRL|MXN|ARS|CLP|COP|PEN"
+)
 _WIDE_DIGITS = "\uff10-\uff19"
 _SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 
@@ -90,7 +96,7 @@ def typed(text: pd.Series, decimal: str | None = None, *, foreign: bool = False)
     present = text[~missing]
     if present.str.lower().isin(("true", "false")).all():
         return (text.str.lower() == "true").astype("boolean").mask(missing)
-    could_be_number = rf"[^A-Za-z]*[0-9{_WIDE_DIGITS}][^A-Za-z]*(?:[eE][+-]?[0-9]+)?|.*(?:USD|EUR|GBP|CHF).*"
+    could_be_number = rf"[^A-Za-z]*[0-9{_WIDE_DIGITS}][^A-Za-z]*(?:[eE][+-]?[0-9]+)?|.*(?:{_CURRENCY}).*"
     if not present.str.fullmatch(could_be_number).all():
         return text
     numbers = parse_numbers(text, decimal, foreign=foreign)
@@ -99,14 +105,14 @@ def typed(text: pd.Series, decimal: str | None = None, *, foreign: bool = False)
     return numbers.astype("int64") if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else numbers
 
 
-def parse_lists(text: pd.Series) -> pd.Series:
-    """Return a text column as lists if every cell is a list in JSON or Python, or else as it is."""
-    if not is_text(text) or text.isna().all():
+def with_lists(text: pd.Series) -> pd.Series:
+    """Return a text column as lists if every cell is one in JSON or Python, or it holds `Drama|War`. Else keep it."""
+    if not is_text(text) or text.isna().all() or is_id(str(text.name)):
         return text
     if not ((text.str.startswith("[") & text.str.endswith("]")) | text.isna()).all():
-        return text
+        return tidy(text.str.strip().str.split(r"\s*\|\s*")) if key(text.name) == "genres" else text
     try:
-        return text.astype(object).map(_parse_list, na_action="ignore")
+        return tidy(text.astype(object).map(_parse_list, na_action="ignore"))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
 
@@ -173,11 +179,9 @@ def _leaves(cell: Any) -> Iterator[object]:
 
 
 def _as_text(cell: object) -> str:
-    return json.dumps(cell, ensure_ascii=False, default=plain, skipkeys=True) if isinstance(cell, dict) else spell(cell)
+    return to_json(cell) if isinstance(cell, dict) else spell(cell)
 
 
-def plain(value: Any) -> Any:
-    """Turn a value that `json` cannot write into one that it can."""
-    if isinstance(value, np.ndarray | np.number | np.bool_):
-        return value.tolist()
-    return value.isoformat() if hasattr(value, "isoformat") else spell(value)
+def to_json(cell: object) -> str:
+    """Spell a cell as JSON, whatever it holds."""
+    return json.dumps(cell, ensure_ascii=False, skipkeys=True, default=lambda v: getattr(v, "tolist", v.__str__)())

@@ -3,14 +3,21 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from trierec.errors import TrieRecError, suggest
 
 
+@lru_cache(4096, typed=True)
 def key(name: object) -> str:
     """Reduce a column's name to what identifies it: `Customer ID`, `customer_id:token` and `CustomerId` agree."""
     text = str(name).casefold()
     return re.sub(r":(token|float)(_seq)?$|\(.*\)\s*$|[\W_]", "", text) or text
+
+
+def printable(text: object) -> str:
+    """Return text with spaces in place of the control characters that a terminal would obey."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", str(text)).strip()
 
 
 @dataclass(frozen=True)
@@ -20,20 +27,23 @@ class Role:
     Attributes:
         name: The column's name once it is read.
         setting: The setting that names the column, if there is one.
-        tiers: Its usual names, with spaces between them. A name in an earlier tier wins over one in a later tier.
+        usual: Its usual names in tiers, which slashes divide. A name in an earlier tier wins over a later one.
     """
 
     name: str
     setting: str | None
-    tiers: tuple[str, ...]
+    usual: str
+
+    def ranked(self, columns: Iterable[str]) -> list[str]:
+        """Return the columns that have a usual name, the most usual first."""
+        names = self.usual.replace("/", "").split()
+        return sorted((each for each in columns if key(each) in names), key=lambda each: names.index(key(each)))
 
     def candidates(self, columns: Iterable[str]) -> list[str]:
         """Return the columns that have a usual name of the best tier present."""
-        keys = [(column, key(column)) for column in columns]
-        for tier in map(str.split, self.tiers):
-            if found := [column for column, each in keys if each in tier]:
-                return found
-        return []
+        found = self.ranked(columns)
+        best = next((tier for tier in map(str.split, self.usual.split("/")) if found and key(found[0]) in tier), [])
+        return [each for each in found if key(each) in best]
 
     def find(self, columns: Sequence[str], named: str | None, where: str) -> str:
         """Return the column called `named`, or else the only one with a usual name.
@@ -59,63 +69,53 @@ class Role:
 USER = Role(
     "user_id",
     "user_column",
-    (
-        "userid",
-        "customerid custid customerno customernumber reviewerid visitorid clientid memberid shopperid buyerid uid",
-        "user customer visitor client member username accountid",
-        "sessionid session",
-    ),
+    "userid / customerid custid customerno customernumber reviewerid visitorid clientid memberid shopperid buyerid uid "
+    "/ user customer visitor client member username accountid / customeruserid userpseudoid anonymousid distinctid "
+    "/ sessionid session / customeremail customeruseremail useremail / billingemail / email emailaddress",
 )
-ITEM = Role(
-    "item_id",
-    "item_column",
-    (
-        "itemid",
-        "parentasin",
-        "productid stockcode asin movieid sku skuid articleid bookid trackid songid videoid businessid gameid iid "
-        "productcode itemcode productno itemno productnumber itemnumber isbn",
-        "item product article movie",
-    ),
+_ITEM_IDS = (
+    "itemid / parentasin / productid stockcode asin movieid sku skuid articleid bookid trackid songid videoid "
+    "businessid gameid iid productcode itemcode productno itemno productnumber itemnumber isbn"
 )
-CATALOGUE_ITEM = Role(ITEM.name, ITEM.setting, (*ITEM.tiers[:-1], "id", ITEM.tiers[-1]))
+_ITEM_WORDS = "item product article movie / lineitemsku variantsku productsku itemsku aid itemsid productsid"
+ITEM = Role("item_id", "item_column", f"{_ITEM_IDS} / {_ITEM_WORDS}")
+CATALOGUE_ITEM = Role("item_id", "catalogue_id_column", f"{_ITEM_IDS} / id / {_ITEM_WORDS}")
 TIME = Role(
     "timestamp",
     "time_column",
-    (
-        "timestamp",
-        "unixreviewtime unixtime timestampms datetime eventtime eventtimestamp ts",
-        "invoicedate orderdate ordertime purchasedate purchasetime transactiondate eventdate date time tdat",
-        "createdat created occurredat purchasedat orderedat reviewtime",
-    ),
+    "timestamp / unixreviewtime unixtime timestampms datetime eventtime eventtimestamp ts "
+    "/ invoicedate orderdate ordertime purchasedate purchasetime transactiondate eventdate date time tdat "
+    "/ createdat created occurredat purchasedat orderedat reviewtime / datecreatedgmt / datecreated postdate",
 )
-EVENT = Role("event", "event_column", ("event eventtype eventname", "action actiontype behaviortype behavior", "type"))
-EMBEDDING = Role("embedding", None, ("embedding", "embeddings vector emb itememb itemembedding"))
-SEMANTIC_ID = Role("semantic_id", None, ("semanticid", "semanticids sid codes"))
+LOG_ROLES = (USER, ITEM, TIME)
+EVENT = Role("event", "event_column", "event eventtype eventname action actiontype behaviortype behavior type")
+EMBEDDING = Role("embedding", None, "embedding / embeddings vector emb itememb itemembedding")
+SEMANTIC_ID = Role("semantic_id", None, "semanticid / semanticids sid codes")
 
-_ID_KEYS = frozenset(" ".join(USER.tiers + CATALOGUE_ITEM.tiers).split())
+_ROLES = (USER, CATALOGUE_ITEM, TIME, EMBEDDING, SEMANTIC_ID)
 _DESCRIPTIVE = re.compile(
-    r"(item|product|movie|article|unit)?(title|name|description|brand|categor(y|ies)|subcategory|genres?|price)"
+    r"(item|lineitem|product|movie|article|unit)?(title|name|description|brand|categor(y|ies)|subcategory|genres?|price)"
     r"|categorycode|categoryname|brandname|manufacturer|colou?r|department|artist|author"
 )
 
 
 def is_id(column: str) -> bool:
     """Tell whether a column has a usual name for user or item IDs."""
-    return key(column) in _ID_KEYS
+    return bool(USER.ranked([column]) or CATALOGUE_ITEM.ranked([column]))
 
 
 def descriptive(columns: Sequence[str]) -> list[str]:
     """Return the columns of a log whose names say that they describe the item."""
-    # Beside the text of a review, a plain "title" is the review's.
-    reviews = any(key(column) in ("text", "review", "reviewtext") for column in columns)
-    return [each for each in columns if _DESCRIPTIVE.fullmatch(key(each)) and not (reviews and key(each) == "title")]
+    # Beside the text of a review, a plain "title" is the review's. Beside Shopify's line items, "Name" is the order's.
+    keys = set(map(key, columns))
+    other = "title" if keys & {"text", "review", "reviewtext"} else "name" if "lineitemsku" in keys else None
+    return [each for each in columns if _DESCRIPTIVE.fullmatch(key(each)) and key(each) != other]
 
 
-def header_score(cells: Iterable[object], expected: Iterable[str] = ()) -> int:
+def header_score(cells: Iterable[object], expected: Iterable[str] = (), roles: Sequence[Role] = _ROLES) -> int:
     """Count the roles and `expected` names that a row has columns for; the header of a table scores highest."""
     names = [cell for cell in cells if isinstance(cell, str) and len(cell) < 100]
-    roles = sum(bool(role.candidates(names)) for role in (USER, CATALOGUE_ITEM, TIME, EMBEDDING, SEMANTIC_ID))
-    return roles + len(set(map(key, names)) & set(map(key, expected)))
+    return sum(bool(role.ranked(names)) for role in roles) + len(set(map(key, names)) & set(map(key, expected)))
 
 
 def find_column(name: str, columns: Sequence[str], where: str) -> str:

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_float_dtype, is_numeric_dtype
 
-from trierec.data.cells import LIST_TYPES, has_lists, is_missing_word, is_text, parse_numbers, tidy
+from trierec.data.cells import LIST_TYPES, TRUTH, has_lists, is_missing_word, is_text, parse_numbers, tidy, with_lists
 from trierec.data.columns import find_column, is_id
 from trierec.data.ids import IdIndex
 from trierec.data.times import to_seconds
@@ -80,7 +80,7 @@ class _Column:
 
     def __init__(self, column: pd.Series) -> None:
         self.name, self.rows = str(column.name), len(column)
-        column = tidy(column).reset_index(drop=True)
+        column = with_lists(tidy(column)).reset_index(drop=True)
         self.owners: np.ndarray | None = None
         if has_lists(column):
             column = tidy(column.explode())
@@ -153,21 +153,20 @@ class _Column:
             found = self.index.find(present)
             chosen[found[found >= 0]] = True
         if self.is_text:
-            truths = [str(each) for each in present if isinstance(each, bool)]
-            if truths:
-                found = self.index.find([*map(str.lower, truths), *map(str.upper, truths)])
-                chosen[found[found >= 0]] = True
+            truths = [_TRUTH.get(str(each).lower()) for each in present]
+            if not self.is_id and any(each is not None for each in truths):
+                chosen |= self.values.str.lower().map(TRUTH).isin(set(truths) - {None}).to_numpy()
             if not self.is_id and (numbers := [each for each in map(_number, present) if each is not None]):
                 chosen |= np.isin(self.numbers, numbers)
         elif not (self.is_id and self.is_exact):
             numbers = [self._comparable(test, each) for each in present]
-            if not self.is_exact:
-                chosen = np.isin(self.numbers, numbers)
+            if not self.is_exact or any(isinstance(each, bool | np.bool_) for each in present):
+                chosen |= np.isin(self.numbers, numbers)
         return self._rows(chosen, missing=len(present) < len(operands))
 
     def _comparable(self, test: object, operand: Any) -> float:
         """Return an operand on the scale of `numbers`."""
-        if self.is_truth:
+        if self.is_truth or isinstance(operand, bool | np.bool_):
             value, needed = _TRUTH.get(str(operand).lower(), _number(operand)), "true or false"
         elif self.is_time:
             value, needed = _number(operand) if _time(operand) is None else _time(operand), "a date such as 2024-01-31"

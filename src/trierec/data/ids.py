@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype
 
 from trierec.errors import TrieRecError
@@ -22,7 +25,8 @@ _VECTORISE_FROM = 200
 def spell(id: object) -> str:
     """Return the canonical text of an ID: `17850`, `17850.0` and `" 17850"` are all `"17850"`; `"007"` stays."""
     if isinstance(id, str):
-        return id.strip()
+        # Shopify and spreadsheets put an apostrophe before digits to keep their zeros.
+        return text[1:] if (text := id.strip())[:1] == "'" and text[1:].isdecimal() else text
     if isinstance(id, float | np.floating | Decimal) and float(id).is_integer():
         return str(int(id))
     if isinstance(id, bytes):
@@ -77,11 +81,12 @@ def clean_ids(column: pd.Series, what: str = "IDs") -> pd.Series:
         TrieRecError: The IDs have already lost digits, or the cells are not single values.
     """
     if isinstance(column.dtype, pd.CategoricalDtype):
-        values = clean_ids(pd.Series(column.cat.categories), what).convert_dtypes(convert_string=False)
-        return clean_ids(pd.Series(values.array.take(column.cat.codes.to_numpy(), allow_fill=True), column.index), what)
+        column = column.astype(object)
     kind = infer_dtype(column, skipna=True)
     if kind in ("string", "empty"):
         return _clean_text(column.astype("str"), what)
+    if column.dtype == "int64":
+        return column
     present = column.dropna()
     if is_float_dtype(column):
         exact_below = 2.0 ** (24 if column.dtype.itemsize == 4 else 53)
@@ -103,17 +108,62 @@ def clean_ids(column: pd.Series, what: str = "IDs") -> pd.Series:
     return text
 
 
+class IdColumn:
+    """A column of IDs as `clean_ids` gives them, in which the `placeholders`, in any letter case, are missing too.
+
+    Attributes:
+        cells: The ID of each row.
+        placeholders: Marks the rows that had a placeholder.
+    """
+
+    def __init__(self, column: pd.Series, what: str, placeholders: Iterable[str]) -> None:
+        self.cells, self.placeholders = clean_ids(column, what), np.zeros(len(column), dtype=bool)
+        if not is_integer_dtype(self.cells):
+            words = pa.array([each.lower() for each in placeholders], pa.large_string())
+            self.placeholders = np.asarray(pc.is_in(pc.ascii_lower(pa.array(self.cells)), words))
+        if self.placeholders.any():
+            self.cells = clean_ids(self.cells.mask(self.placeholders))
+
+    @cached_property
+    def coded(self) -> tuple[np.ndarray, pd.Series]:
+        """Each row's position among the distinct IDs, or -1, and those IDs."""
+        codes, distinct = pd.factorize(self.cells)
+        return codes, pd.Series(distinct).astype("int64" if is_integer_dtype(distinct) else "str")
+
+    def kept(self, rows: np.ndarray) -> pd.Series:
+        """Return the IDs of the marked rows, which must all have one."""
+        cells = self.cells if rows.all() else self.cells[rows].reset_index(drop=True)
+        return cells.astype("int64") if is_integer_dtype(cells) else cells
+
+    def quick_hashes(self) -> np.ndarray:
+        """Return a number for each row that is equal for equal IDs. Of text, only the two ends are read."""
+        if is_integer_dtype(self.cells):
+            return self.cells.to_numpy("int64", na_value=0)
+        hashes = []
+        for chunk in pa.table([pa.array(self.cells)], ["id"])["id"].chunks:
+            offsets = np.frombuffer(chunk.buffers()[1], np.int64)[chunk.offset :][: len(chunk) + 1]
+            text = bytes(8) + chunk.buffers()[2][offsets[0] : offsets[-1]].to_pybytes() + bytes(8)
+            words, offsets = np.ndarray(len(text) - 7, "<u8", text, strides=1), offsets - offsets[0]
+            # The eight bytes at each end, less those that belong to the neighbours of a shorter ID.
+            spare = (64 - 8 * np.diff(offsets).clip(1, 8)).astype(np.uint64)
+            hashes.append((words[offsets[:-1] + 8] << spare) * 1_000_003 + (words[offsets[1:]] >> spare))
+        return np.concatenate(hashes).view(np.int64)
+
+
 def _clean_text(text: pd.Series, what: str) -> pd.Series:
     text = text.str.strip()
+    if text.str.startswith("'").any():
+        text = text.map(spell, na_action="ignore")
     if (blank := text == "").any():
         text = text.mask(blank)
-    if (rounded := text.str.fullmatch(_ROUNDED_BY_SPREADSHEET)).any():
+    signed = text[text.str.contains("+", regex=False)]
+    if len(rounded := signed[signed.str.fullmatch(_ROUNDED_BY_SPREADSHEET)]):
         raise TrieRecError(
-            f"{what} holds {text[rounded].iloc[0]!r}, a long ID that a spreadsheet has rounded. "
+            f"{what} holds {rounded.iloc[0]!r}, a long ID that a spreadsheet has rounded. "
             "Export the file again with that column as text."
         )
     # Beside "1" or "1.1", "1.0" is an ID of its own; only a column that is all whole floats came from integers.
-    if (text.str.endswith(".0") | text.isna()).all() and text.dropna().str.fullmatch(_WHOLE_FLOAT.pattern).all():
+    if all(part.dropna().str.fullmatch(_WHOLE_FLOAT.pattern).all() for part in (text.head(1000), text)):
         return text.str.slice(stop=-2)
     return text
 

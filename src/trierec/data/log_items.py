@@ -7,17 +7,17 @@ from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 from trierec.data.cells import has_lists, is_text
 
 
-def summarise_items(ids: pd.Series, columns: dict[str, pd.Series], *, guessed: bool) -> pd.DataFrame:
+def summarise_items(codes: np.ndarray, ids: pd.Series, columns: dict[str, pd.Series], *, guessed: bool) -> pd.DataFrame:
     """Return one row an item, in order of ID, with the median of each numeric column and the commonest of each other.
 
     Args:
-        ids: The item of each event.
+        codes: The item of each event, as a position in `ids`.
+        ids: Distinct IDs.
         columns: What each event says about its item.
         guessed: The columns were chosen by name alone. Text that seldom agrees within an item, such as a customer's
             name, is then left out.
     """
-    codes, distinct = pd.factorize(ids, sort=True)
-    items = pd.DataFrame({"item_id": distinct})
+    items = pd.DataFrame({"item_id": ids})
     for name, column in columns.items():
         column = column.reset_index(drop=True)
         if is_numeric_dtype(column) and not is_bool_dtype(column):
@@ -26,7 +26,7 @@ def summarise_items(ids: pd.Series, columns: dict[str, pd.Series], *, guessed: b
         values, agreement = _commonest(codes, column)
         if agreement >= 0.5 or not guessed:
             items[name] = values
-    return items
+    return items[np.bincount(codes, minlength=len(ids)) > 0].sort_values("item_id", ignore_index=True)
 
 
 def _commonest(items: np.ndarray, column: pd.Series) -> tuple[pd.Series, float]:
@@ -39,7 +39,7 @@ def _commonest(items: np.ndarray, column: pd.Series) -> tuple[pd.Series, float]:
         column = column.mask(column == "")
     # Sorted, so that a tie is settled by the values and not by the order of the rows.
     codes, distinct = pd.factorize(column, sort=True)
-    pairs, counts = np.unique((items * len(distinct) + codes)[codes >= 0], return_counts=True)
+    pairs, counts = np.unique((items.astype(np.int64) * len(distinct) + codes)[codes >= 0], return_counts=True)
     owners, values = np.divmod(pairs, max(len(distinct), 1))
     order = np.lexsort((-counts, owners))
     best = order[np.diff(owners[order], prepend=-1) > 0]

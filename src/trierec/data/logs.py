@@ -1,6 +1,5 @@
 """An interaction log: who met which item when, with an account of every row that was left out."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,18 +8,19 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from trierec.config.reading import ReadingSettings
-from trierec.data.catalogues import DEFAULTS, typed_column
-from trierec.data.cells import is_text, tidy, typed
-from trierec.data.columns import EVENT, ITEM, TIME, USER, descriptive, find_column, key
+from trierec.data.catalogues import DEFAULTS, as_catalogue, open_catalogue, titled, typed_column
+from trierec.data.cells import is_text, tidy, to_json, typed
+from trierec.data.columns import EVENT, LOG_ROLES, descriptive, find_column, header_score, key, printable
 from trierec.data.conditions import ConditionIndex, matches
-from trierec.data.ids import clean_ids, same_type
+from trierec.data.ids import IdIndex, clean_ids, same_type
+from trierec.data.io.records import unnested
 from trierec.data.io.tables import Source, describe, read_table
+from trierec.data.layout import Layout, continued, shared_with, standing_out
 from trierec.data.log_items import append_items, summarise_items
 from trierec.data.times import to_seconds
 from trierec.errors import TrieRecError
 
-_QUANTITIES = ("quantity", "qty", "units", "quantityordered")
-_PLACEHOLDERS = ("NULL", "null", "nan", "NaN", "None", "N/A", "n/a", "#N/A", "\\N", "-", "guest", "anonymous")
+_QUANTITIES = ("quantity", "qty", "units", "quantityordered", "lineitemquantity", "productqty")
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Log:
         dropped: The rows left out, counted by the first reason that applied.
         notes: Sentences worth showing to the user.
         chosen: What was decided from the content and a later file needs again, as settings by their keys.
+        columns: The names in the files of `user_id`, `item_id`, `timestamp`, `event` and the `catalogue ID`.
     """
 
     events: pd.DataFrame
@@ -43,153 +44,178 @@ class Log:
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
 
 
-def read_log(source: Source, settings: ReadingSettings = DEFAULTS, items: pd.DataFrame | None = None) -> Log:
+def read_log(
+    source: Source,
+    settings: ReadingSettings = DEFAULTS,
+    items: pd.DataFrame | None = None,
+    *,
+    catalogue: Source | None = None,
+) -> Log:
     """Read a log, apply the row and item rules, and pair it with its catalogue.
 
     Args:
         source: The log.
         settings: Columns, rules and formats.
-        items: The result of `read_catalogue`. Without it, the catalogue is drawn from the log's own columns.
+        items: The result of `read_catalogue`.
+        catalogue: In place of `items`, a catalogue not yet read, so that the two are joined on the IDs that they
+            share. With neither, the catalogue is drawn from the log's own columns.
 
     Raises:
         TrieRecError: The log is unreadable or ambiguous, has no usable row, or shares no item with the catalogue.
     """
-    rows = _Rows(source, settings, describe_items=items is None)
-    events, notes = rows.events(), rows.notes()
-    if items is None:
-        columns = {name: typed_column(rows.table, name, settings)[rows.keep] for name in rows.item_columns}
-        items = summarise_items(events["item_id"], columns, guessed=settings.item_columns is None)
+    table, names = (items, ["item_id"]) if catalogue is None else open_catalogue(catalogue, settings)
+    rows = _Rows(
+        source, settings, [] if table is None else [table[name] for name in names], describe_items=table is None
+    )
+    events, notes, chosen = rows.events(), rows.remarks(), rows.chosen
+    codes, ids = rows.ids(rows.item).coded
+    codes = codes if rows.keep.all() else codes[rows.keep]
+    columns = {"user_id": rows.user, "item_id": rows.item, "timestamp": " and ".join(rows.times), "event": rows.event}
+    if table is None:
+        cells = {name: typed_column(rows.table, name, settings)[rows.keep] for name in rows.item_columns}
+        items = summarise_items(codes, ids, cells, guessed=settings.item_columns is None)
         if items.shape[1] > 1:
             notes.append(f"Items are described by the log's columns {', '.join(items.columns[1:])}.")
+        items = titled(items, settings)
     else:
-        events["item_id"], ids = same_type(events["item_id"], clean_ids(items["item_id"]))
-        items = items.assign(item_id=ids).reset_index(drop=True)
-        used = pd.Series(events["item_id"].unique())
-        absent = used[~_among(used, items["item_id"])].sort_values()
+        used = ids[np.bincount(codes, minlength=len(ids)) > 0]
+        if catalogue is not None:
+            name = names[0]
+            if len(names) > 1:
+                shares = {each: round(shared_with(used, table[each]), 1) for each in names}
+                name = chosen["data.catalogue_id_column"] = max(names, key=shares.__getitem__)
+            if name != names[0]:
+                notes.append(f"The catalogue's column {name!r} holds the log's items, so it is taken as their ID.")
+            columns["catalogue ID"] = name
+            table = as_catalogue(table, name, settings, describe(catalogue, "the catalogue"))
+        used, known = same_type(used, clean_ids(table["item_id"]))
+        events["item_id"] = events["item_id"].astype(used.dtype)
+        absent = used[pd.Index(known.unique()).get_indexer(used) < 0].sort_values()
         if len(absent) == len(used):
             raise TrieRecError(
                 f"No item of {rows.where} is in the catalogue: the log has IDs such as {used.head(2).tolist()}, the "
-                f"catalogue such as {ids.head(2).tolist()}.\nCheck that they are a pair, and data.item_column."
+                f"catalogue such as {known.head(2).tolist()}.\n"
+                "Check that they are a pair, and data.item_column and data.catalogue_id_column."
             )
         if len(absent):
-            notes.append(
-                f"The catalogue lacks {len(absent):,} of the log's {len(used):,} items, such as {absent.iloc[0]}."
-            )
-        items = append_items(items, absent)
+            example = printable(absent.iloc[0])
+            notes.append(f"The catalogue lacks {len(absent):,} of the log's {len(used):,} items, such as {example}.")
+        items = append_items(table.assign(item_id=known).reset_index(drop=True), absent)
     if settings.item_rules:
         items = items[passing_items(items, settings, rows.item)].reset_index(drop=True)
-        allowed = _among(events["item_id"], items["item_id"])
+        allowed = (IdIndex(items["item_id"]).find(ids) >= 0)[codes]
         rows.drop_kept("item rules", ~allowed)
         events = events[allowed].reset_index(drop=True)
-    return Log(events, items, len(rows.table), rows.dropped, notes)
+    named = {role: name for role, name in columns.items() if name}
+    return Log(events, items, len(rows.table), rows.dropped, notes, chosen, named)
 
 
 def read_events(source: Source, settings: ReadingSettings = DEFAULTS, *, keep_untimed: bool = False) -> pd.DataFrame:
-    """Read a log for a trained model: `user_id`, `item_id` and, if the log has times, `timestamp` in seconds.
+    """Read a log for a trained model: `user_id`, `item_id` and, if it has them, `timestamp` in seconds and `event`.
 
-    Row rules apply where the file has their columns. Item rules do not, since they belong to the catalogue.
+    Row rules apply where the file has their columns. Item rules do not, since they belong to the catalogue. With
+    `keep_untimed`, a row with a blank time is kept with NaN, and is never taken for a repeat.
     """
-    rows = _Rows(source, settings, lenient=True, keep_untimed=keep_untimed)
+    rows = _Rows(source, settings, [], lenient=True, keep_untimed=keep_untimed)
     return rows.events() if rows.times else rows.events().drop(columns="timestamp")
 
 
-def _among(ids: pd.Series, known: pd.Series) -> np.ndarray:
-    codes, distinct = pd.factorize(ids)
-    return (pd.Index(known.unique()).get_indexer(distinct) >= 0)[codes]
-
-
 def passing_items(items: pd.DataFrame, settings: ReadingSettings, item_column: str | None = None) -> np.ndarray:
-    """Mark the items that meet the item rules, which may call the ID by its name in the log.
+    """Mark the items that meet the item rules, which may call the ID and the title by their names in the files.
 
-    Without that name, the rules are those of a trained model, so one that names no column can only mean the ID.
+    Without the log's name for the ID, the rules are those of a trained model, so one that names no column means it.
     """
     rules = dict(settings.item_rules)
     for name in settings.item_rules:
-        is_id = key(name) == key(item_column) if item_column else key(name) not in map(key, items)
-        if is_id and name not in items and "item_id" not in rules:
-            rules["item_id"] = rules.pop(name)
+        names = map(key, (item_column, settings.catalogue_id_column or item_column))
+        is_id = key(name) in names if item_column else key(name) not in map(key, items)
+        meant = "title" if name == settings.title_column else "item_id" if is_id else name
+        if name not in items and meant not in rules:
+            rules[meant] = rules.pop(name)
     return matches(items, rules)
 
 
-class _Rows:
-    """The rows of a log, and which of them are kept.
-
-    Args:
-        describe_items: Also read the columns that describe the item.
-        lenient: The settings were made for another file, so this one may lack the columns that they name.
-    """
+class _Rows(Layout):
+    """The rows of a log, and which of them are kept. `describe_items` also reads the columns about the item."""
 
     def __init__(
         self,
         source: Source,
         settings: ReadingSettings,
+        offered: list[pd.Series],
         *,
         describe_items: bool = False,
         lenient: bool = False,
         keep_untimed: bool = False,
     ) -> None:
-        self.where = describe(source, "the log")
-        self.settings, self.describe_items, self.lenient = settings, describe_items, lenient
-        named = [name for name in (settings.user_column, settings.item_column, settings.time_column) if name]
-        self.table = read_table(
-            source, pick=self._pick, expected=named, column_names=settings.column_names, sheet=settings.sheet
+        self.source, self.settings, self.describe_items, where = (
+            source,
+            settings,
+            describe_items,
+            describe(source, "the log"),
         )
-        if self.table.empty:
-            raise TrieRecError(f"There are no rows in {self.where}. It needs one for each event.")
-        self.keep = np.ones(len(self.table), dtype=bool)
+        self.expected = [name for name in (settings.user_column, settings.item_column, settings.time_column) if name]
+        table = read_table(
+            source,
+            needed=self._needed,
+            expected=self.expected,
+            column_names=settings.column_names,
+            sheet=settings.sheet,
+        )
+        if not len(table):
+            raise TrieRecError(f"There are no rows in {where}. It needs one for each event.")
+        self.unread, attrs = table.attrs.pop("unread", []), table.attrs
+        table = continued(unnested(table, self.expected))
+        table.attrs = attrs
+        super().__init__(table, settings, where, offered, lenient)
+        wanted = [find_column(name, list(table), where) for name in self._describing(list(table))]
+        self.item_columns = [name for name in wanted if name not in (self.user, self.item, "item_id")]
+        self.keep = np.ones(len(table), dtype=bool)
         self.dropped: dict[str, int] = {}
-        for name, reason in ((self.user, "no user"), (self.item, "no item")):
-            self.table[name] = clean_ids(self.table[name], f"Column {name!r} of {self.where}")
-            self.drop_kept(reason, self.table[name].isna().to_numpy()[self.keep])
-        for name, condition in self.rules:
+        for name, role in ((self.user, "user"), (self.item, "item")):
+            if (missing := self.ids(name).cells.isna().to_numpy()).any():
+                self.drop_kept(f"no {role}", (missing & ~self.ids(name).placeholders)[self.keep])
+                self.drop_kept(f"placeholder for the {role}", missing[self.keep])
+        roles = {"user_id": self.user, "item_id": self.item} | dict(zip(["timestamp"], self.times, strict=False))
+        rules = [
+            (roles[name] if name in roles and name not in table else find_column(name, list(table), where), rule)
+            for name, rule in settings.row_rules.items()
+            if name in roles or not lenient or key(name) in map(key, table)
+        ]
+        for name, condition in rules:
             if name not in self.times:
                 self._apply(name, self._rule_column(name, condition), condition)
         self.seconds = self._read_times()
         if not keep_untimed:
-            self.drop_kept("no time", np.isnan(self.seconds[self.keep]))
-        for name, condition in self.rules:
+            self.drop_kept("no time", np.isnan(self.seconds)[self.keep])
+        for name, condition in rules:
             if name in self.times:
                 self._apply(name, pd.Series(pd.to_datetime(self.seconds, unit="s", errors="coerce")), condition)
+        if self.times:
+            self.drop_kept("repeated row", self._repeats()[self.keep])
 
-    def _pick(self, columns: list[str]) -> list[str]:
-        settings, present = self.settings, set(map(key, columns))
+    def _describing(self, columns: list[str]) -> list[str]:
+        usual = descriptive(columns) if self.settings.item_columns is None else self.settings.item_columns
+        title = [name for name in columns if key(name) == key(self.settings.title_column or "")]
+        return [*title, *usual] if self.describe_items else []
 
-        def named(name: str | None) -> str | None:
-            return None if name is None or (self.lenient and key(name) not in present) else name
-
-        self.user = USER.find(columns, named(settings.user_column), self.where)
-        self.item = ITEM.find(columns, named(settings.item_column), self.where)
-        if self.user == self.item:
-            raise TrieRecError(f"{self.user!r} cannot hold both users and items. Set data.user_column and item_column.")
-        time_column, usual = named(settings.time_column), TIME.candidates(columns)
-        self.times: list[str] = []
-        if time_column is None and sorted(map(key, usual)) in (["date", "time"], ["orderdate", "ordertime"]):
-            self.times = sorted(usual, key=key)
-        elif settings.time_format != "order" and (time_column or usual or not self.lenient):
-            self.times = [TIME.find(columns, time_column, self.where)]
-        roles = {"user_id": self.user, "item_id": self.item} | dict(zip(["timestamp"], self.times, strict=False))
-        self.rules = [
-            (roles[name] if name in roles and name not in columns else find_column(name, columns, self.where), rule)
-            for name, rule in settings.row_rules.items()
-            if name in roles or named(name)
-        ]
-        self.item_columns: list[str] = []
-        if self.describe_items:
-            wanted = descriptive(columns) if settings.item_columns is None else settings.item_columns
-            found = [find_column(name, columns, self.where) for name in wanted]
-            self.item_columns = [name for name in found if name not in (self.user, self.item, "item_id")]
-        self.quantities = [name for name in columns if key(name) in _QUANTITIES]
-        self.event = named(settings.event_column)
-        self.kinds = [find_column(self.event, columns, self.where)] if self.event else EVENT.candidates(columns)
-        ruled = [name for name, _ in self.rules] + self.kinds
-        return list(dict.fromkeys([self.user, self.item, *self.times, *ruled, *self.item_columns, *self.quantities]))
+    def _needed(self, columns: list[str]) -> list[str]:
+        """Return the columns that could matter, which is all of them if one is still to be found."""
+        named = [*self.expected, *self.settings.row_rules, *self._describing(columns), self.settings.event_column]
+        if not all(role.ranked(columns) for role in LOG_ROLES) or {*map(key, self.expected)} - {*map(key, columns)}:
+            return columns
+        keys = {*map(key, named), *_QUANTITIES, "name"}
+        return [name for name in columns if key(name) in keys or header_score([name], (), (*LOG_ROLES, EVENT))]
 
     def _rule_column(self, name: str, condition: Any) -> pd.Series:
         """Return a column for a rule: as numbers only if the rule has some, so that text is matched as typed."""
+        if name in (self.user, self.item):
+            return self.ids(name).cells
         operands = condition.values() if isinstance(condition, dict) else [condition]
-        numeric = any(isinstance(each, int | float) for each in operands) and name not in (self.user, self.item)
+        numeric = any(isinstance(each, int | float) for each in operands)
         return typed_column(self.table, name, self.settings) if numeric else self.table[name]
 
     def _apply(self, name: str, column: pd.Series, condition: Any) -> None:
@@ -198,17 +224,40 @@ class _Rows:
         self.drop_kept(f"row rule on {name}", ~passed[self.keep])
 
     def _read_times(self) -> np.ndarray:
-        if not self.times or self.settings.time_format == "order":
+        if not self.times:
             return np.arange(len(self.table), dtype=np.float64)
-        column = self.table[self.times[0]][self.keep]
-        if len(self.times) == 2:
-            clock = tidy(self.table[self.times[1]][self.keep]).astype("str")
-            if not clock.dropna().str.match(r"[0-9]{1,2}:[0-9]{2}").all():
-                TIME.find(self.times, None, self.where)
-            column = (tidy(column).astype("str") + " " + clock.fillna("00:00")).rename(column.name)
-        seconds = np.full(len(self.table), np.nan)
-        seconds[self.keep] = to_seconds(column, self.settings.time_format)
-        return seconds
+        kept = slice(None) if self.keep.all() else self.keep
+        column, *clock = (self.table[name][kept] for name in self.times)
+        if clock:
+            column = (tidy(column).astype("str") + " " + tidy(clock[0]).astype("str").fillna("00:00")).rename(
+                column.name
+            )
+        found: list[str] = []
+        seconds = to_seconds(column, self.settings.time_format, found)
+        if found and found[0] != self.settings.time_format:
+            self.chosen["data.time_format"] = found[0]
+            if self.settings.time_format or found[0] in ("excel", "year-first"):
+                self.notes.append(f"The content of {column.name!r} is read as with data.time_format={found[0]}.")
+        return pd.Series(seconds, column.index, copy=False).reindex(self.table.index).to_numpy()
+
+    def _repeats(self) -> np.ndarray:
+        """Mark the rows that equal an earlier one in every column. Only those alike in a quick hash are compared."""
+        hashes = self.seconds.view(np.int64).byteswap()
+        for numbers in (self.ids(self.item).coded[0], self.ids(self.user).quick_hashes()):
+            hashes *= 0x2545F4914F6CDD1D
+            hashes += numbers
+        ordered, repeats = np.sort(hashes), np.zeros(len(hashes), dtype=bool)
+        if (alike := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+            rows = np.flatnonzero(pd.Series(hashes).isin(alike) & self.keep & ~np.isnan(self.seconds))
+            groups = np.zeros(len(rows), dtype=np.int64)
+            for name in [*self.table, *self.unread]:
+                table = self.table if name in self.table else read_table(self.source, needed=[name])
+                cells = table[name].iloc[rows]
+                plain = cells.dtype.kind != "O" or is_text(cells)
+                codes = pd.factorize(cells if plain else cells.astype(object).map(to_json))[0]
+                groups = pd.factorize(groups * (len(rows) + 1) + codes)[0]
+            repeats[rows] = pd.Series(groups).duplicated()
+        return repeats
 
     def drop_kept(self, reason: str, faulty: np.ndarray) -> None:
         """Drop and count the rows that `faulty` marks among those still kept."""
@@ -220,32 +269,31 @@ class _Rows:
             raise TrieRecError(f"Every row of {self.where} was dropped ({counts}). Check its columns and the rules.")
 
     def events(self) -> pd.DataFrame:
-        """Return the kept rows as `user_id`, `item_id` and `timestamp`."""
-        events = self.table[[self.user, self.item]].set_axis(["user_id", "item_id"], axis=1)
-        events = events.assign(timestamp=self.seconds)
-        for name in self.kinds:
-            kinds = tidy(self.table[name]).astype("str").str.strip()
-            if self.event or kinds.nunique() in range(1, 61):
-                events["event"] = kinds.mask(kinds == "")
-                break
-        events = events[self.keep].reset_index(drop=True)
-        events.attrs = {}
-        return events.astype({name: "int64" for name in ("user_id", "item_id") if not is_text(events[name])})
+        """Return the kept rows as `user_id`, `item_id`, `timestamp` and perhaps `event`."""
+        columns = {"user_id": self.ids(self.user).kept(self.keep), "item_id": self.ids(self.item).kept(self.keep)}
+        columns["timestamp"] = self.seconds[self.keep]
+        if self.event:
+            codes, kinds = pd.factorize(self.table[self.event])
+            columns["event"] = clean_ids(pd.Series(kinds)).astype("str").array.take(codes[self.keep], allow_fill=True)
+        return pd.DataFrame(columns, copy=False)
 
-    def notes(self) -> list[str]:
-        """Point out kept rows that are probably not what the user wants to learn from."""
+    def remarks(self) -> list[str]:
+        """Point out what was dropped unasked, and kept rows that are probably not what the user wants to learn from."""
         notes = []
-        for name in self.quantities:
+        for name in (name for name in self.table if key(name) in _QUANTITIES):
             quantity = typed(tidy(self.table[name]), self.settings.decimal or ".")
             if is_numeric_dtype(quantity) and (count := (quantity[self.keep] < 0).sum()):
-                rule = json.dumps({name: {"gt": 0}}, ensure_ascii=False)
+                rule = to_json({name: {"gt": 0}})
                 notes.append(f"{count:,} events have a negative {name}; --set 'data.row_rules={rule}' drops them.")
-        if is_text(users := self.table[self.user]):
-            counts = users[users.isin(_PLACEHOLDERS) & self.keep].value_counts()
-            if len(counts):
-                rule = json.dumps({self.user: {"not_in": counts.index.tolist()}}, ensure_ascii=False)
+        for name, role in ((self.user, "user"), (self.item, "item")):
+            if count := self.dropped.get(f"placeholder for the {role}"):
+                example = self.table[name].iloc[self.ids(name).placeholders.argmax()]
+                notes.append(f"{count:,} rows have {example!r} or the like for their {role}; see data.placeholder_ids.")
+            if busiest := standing_out(self.ids(name).kept(self.keep)):
                 notes.append(
-                    f"{counts.sum():,} events have a user such as {counts.index[0]!r}, which counts as one person; "
-                    f"--set 'data.row_rules={rule}' drops them."
+                    f"The {role} {busiest[0]} has {busiest[1]:,} events, far more than any other. If it means "
+                    f"'unknown', --set 'data.row_rules={to_json({name: {'ne': busiest[0]}})}' drops them."
                 )
-        return notes
+        if count := self.dropped.get("repeated row"):
+            notes.append(f"{count:,} rows repeat an earlier row in every column, and count as the same event.")
+        return notes + self.notes

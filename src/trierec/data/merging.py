@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_datetime64_any_dtype, is_float_dtype
+from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_float_dtype
 
-from trierec.data.cells import is_text, tidy
+from trierec.data.cells import TRUTH, is_text, tidy, with_lists
 from trierec.data.columns import key
 from trierec.data.dataset import hashes
 from trierec.data.ids import IdIndex, same_type
@@ -45,7 +45,12 @@ def merge_items(items: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     source[IdIndex(ids).find(table["item_id"])] = len(merged) + np.arange(len(table))
     for name in table.columns.drop("item_id"):
         new = table[name]
-        old = merged[name] if name in merged else pd.Series(None, merged.index, object)
+        old = with_lists(merged[name]) if name in merged else pd.Series(None, merged.index, object)
+        if is_bool_dtype(old) != is_bool_dtype(new):
+            # One file's 1 and 0 are another's true and false.
+            truths = [tidy(each).astype("str").str.lower().map(TRUTH) for each in (old, new)]
+            if (truths[0].count(), truths[1].count()) == (old.count(), new.count()):
+                old, new = (each.astype("boolean") for each in truths)
         if is_datetime64_any_dtype(old) and not is_datetime64_any_dtype(new):
             new = pd.Series(pd.to_datetime(to_seconds(new), unit="s", utc=True)).dt.tz_convert(old.dt.tz)
         elif is_float_dtype(old) and is_float_dtype(new) and old.dtype != new.dtype:

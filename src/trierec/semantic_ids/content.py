@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.settings import Settings
+from trierec.config.tokenizer import TextSettings
 from trierec.data.catalogues import read_embeddings, read_semantic_ids
 from trierec.data.dataset import hashes
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
 from trierec.errors import TrieRecError
 from trierec.progress import Progress
-from trierec.semantic_ids.sentences import embed_texts
+from trierec.semantic_ids.sentences import choose_encoder, embed_texts
 from trierec.semantic_ids.text import field_texts, item_texts, text_columns
 
 FEATURE_WIDTH = 128
@@ -54,13 +55,19 @@ class Content:
         """Return the descriptions of some items."""
         return Content(self.columns, *(None if each is None else each[rows] for each in (self.vectors, self.codes)))
 
-    def encoded(self, items: pd.DataFrame, encoder: str, device: str, progress: Progress) -> "Content":
+    def chosen(self, items: pd.DataFrame, settings: TextSettings) -> dict[str, str]:
+        """Return the settings of `choose_encoder` for the items' text, or none if no text is to be encoded."""
+        return choose_encoder(item_texts(items, self.columns), settings) if self.columns else {}
+
+    def encoded(self, items: pd.DataFrame, encoder: str | TextSettings, device: str, progress: Progress) -> "Content":
         """Return the same with the text turned into vectors."""
         if not self.columns or self.vectors is not None:
             return self
         return replace(self, vectors=embed_texts(item_texts(items, self.columns), encoder, device, progress))
 
-    def fields(self, items: pd.DataFrame, encoder: str, device: str, progress: Progress) -> list[np.ndarray]:
+    def fields(
+        self, items: pd.DataFrame, encoder: str | TextSettings, device: str, progress: Progress
+    ) -> list[np.ndarray]:
         """Return the vectors of each text field, for a tokenizer that quantises them apart."""
         if not self.columns:
             raise TrieRecError("This tokenizer reads the items' text fields. Give a catalogue with text, as --items.")
@@ -86,7 +93,11 @@ def read_content(
         lacking |= places < 0
         given.append(rows[places])
     described = given[0] is not None
-    columns = [] if described else text_columns(items.drop(columns=list(GIVEN), errors="ignore"), settings.text)
+    text = settings.text
+    if text.columns:
+        names = ["title" if name == settings.data.title_column else name for name in text.columns]
+        text = text.model_copy(update={"columns": names})
+    columns = [] if described else text_columns(items.drop(columns=list(GIVEN), errors="ignore"), text)
     return Content(columns, *given), lacking
 
 

@@ -17,7 +17,7 @@ _RESERVED = ("item_id", "item_id (other)", "embedding", "semantic_id")
 # The names below are matched against the result of `_words`.
 _IDENTIFIER = re.compile(r"(.* )?(ids?|sku|asin|ean|upc|gtin|isbn|uuid|url|uri|link|slug|handle|barcode)( \d+)?")
 _TITLES = tuple(
-    re.compile(rf"((item|product|prod|movie|book|article|track|song|game|display) ?)?{word}")
+    re.compile(rf"((item|lineitem|product|prod|movie|book|article|track|song|game|display) ?)?{word}")
     for word in ("title", "name", "description")
 )
 _CATEGORY = re.compile(r".*(categor|genre|department|taxonomy).*|(.* )?(type|class|group|section|tags?)( name)?")

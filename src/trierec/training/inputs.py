@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from trierec.config.settings import Settings
-from trierec.data.catalogues import read_catalogue
 from trierec.data.dataset import Dataset, make_dataset
 from trierec.data.io.tables import Source
 from trierec.data.logs import read_log
-from trierec.errors import TrieRecError
+from trierec.errors import TrieRecError, suggest
 from trierec.semantic_ids.content import GIVEN, Content, read_content
 
 
@@ -27,7 +27,8 @@ def read_inputs(
     Raises:
         TrieRecError: A file is unreadable, or a table of vectors or IDs lacks an item.
     """
-    log = read_log(interactions, settings.data, None if items is None else read_catalogue(items, settings.data))
+    log = read_log(interactions, settings.data, catalogue=items)
+    check_title(log.items, settings)
     content, lacking = read_content(log.items, settings, embeddings, semantic_ids)
     dataset = make_dataset(log, settings.data, content.keys(log.items), seed)
     rows = dataset.items.index.to_numpy()
@@ -38,6 +39,12 @@ def read_inputs(
         )
     catalogue = dataset.items.drop(columns=list(GIVEN), errors="ignore").reset_index(drop=True)
     return replace(dataset, items=catalogue), content.take(rows)
+
+
+def check_title(items: pd.DataFrame, settings: Settings) -> None:
+    """Refuse a `data.title_column` that the files lack. Only a later file, for a trained model, may do without it."""
+    if (name := settings.data.title_column) and "title" not in items:
+        raise TrieRecError(f"data.title_column is {name!r}, which the files lack. {suggest(name, items.columns)}")
 
 
 def describe_data(summary: dict[str, Any]) -> str:

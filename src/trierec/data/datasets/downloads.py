@@ -3,17 +3,13 @@
 import gzip
 import zipfile
 import zlib
-from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError, URLError
-from urllib.request import urlopen
+from types import SimpleNamespace
 
 from trierec.errors import TrieRecError
 from trierec.files import replacing
 from trierec.progress import Progress, silent
 
-_BLOCK = 1 << 20
-_TIMEOUT_SECONDS = 60
 _CURE = "Try again, or fetch the file yourself and name the folder that holds it."
 
 
@@ -25,41 +21,25 @@ def download(url: str, target: Path, progress: Progress = silent) -> Path:
     """
     if target.is_file():
         return target
+    import pooch
+
+    def update(count: int) -> None:
+        if not bar.total or bar.done < bar.total:
+            bar.done = min(bar.done + count, bar.total) if bar.total else bar.done + count
+            progress(f"Downloading {target.name}", bar.done, max(bar.total, bar.done))
+
+    bar = SimpleNamespace(total=0, done=0, update=update, reset=lambda: None, close=lambda: None)
     try:
         with replacing(target) as draft:
-            _transfer(url, draft, f"Downloading {target.name}", progress)
-            if not _is_whole(draft, target.suffix):
-                raise TrieRecError(f"{url} sent something that is not a whole {target.suffix} file. {_CURE}")
-    except HTTPError as error:
-        error.close()
-        cure = "Check the spelling of the data set's name, letter case included." if error.code == 404 else _CURE
-        raise TrieRecError(f"{url} answered {error.code} {error.reason}. {cure}") from None
-    except (OSError, HTTPException) as error:
-        reason = error.reason if isinstance(error, URLError) else error
-        raise TrieRecError(f"Cannot download {url} to {target.parent} ({reason}). {_CURE}") from None
-    return target
-
-
-def _transfer(url: str, path: Path, task: str, progress: Progress) -> None:
-    with urlopen(url, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
-        length = response.headers.get("Content-Length", "")
-        total = int(length) if length.isdecimal() else 0
-        while block := response.read(_BLOCK):
-            file.write(block)
-            progress(task, file.tell(), max(total, file.tell()))
-        if file.tell() < total:
-            raise TrieRecError(f"The download of {url} stopped at {file.tell():,} of {total:,} bytes. {_CURE}")
-
-
-def _is_whole(path: Path, suffix: str) -> bool:
-    """Check an archive against its own checksums, since the hosts publish none in a common form."""
-    try:
-        if suffix == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                return archive.testzip() is None
-        with gzip.open(path) as file:
-            while file.read(_BLOCK):
-                pass
-            return file.tell() > 0
+            options = {"chunk_size": 1 << 20, "timeout": 60, "headers": {"Accept-Encoding": "identity"}}
+            pooch.HTTPDownloader(bar, **options)(url, draft, None)
+            # The hosts publish no checksums in a common form, so the archive is checked against its own.
+            with zipfile.ZipFile(draft) if target.suffix == ".zip" else gzip.open(draft) as archive:
+                if archive.testzip() if isinstance(archive, zipfile.ZipFile) else not archive.seek(0, 2):
+                    raise EOFError
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile):
-        return False
+        raise TrieRecError(f"{url} sent something that is not a whole {target.suffix} file. {_CURE}") from None
+    except OSError as error:
+        cure = "Check the data set's name, letter case included." if str(error).startswith("404") else _CURE
+        raise TrieRecError(f"Cannot download {url}: it stopped at {bar.done:,} bytes ({error}). {cure}") from None
+    return target

@@ -1,30 +1,32 @@
-"""Tables laid out as rows of cells: delimited text and spreadsheets, with whatever stands above the header."""
+"""Delimited text and spreadsheets. pandas and calamine read the cells; the header is found here, by its names."""
 
 import csv
+import io
+import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
-import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from trierec.data.cells import is_text, parse_lists, tidy
-from trierec.data.columns import header_score, is_id, key
+from trierec.data.cells import tidy
+from trierec.data.columns import header_score, key
 from trierec.data.ids import spell
 from trierec.errors import TrieRecError, suggest
 
-_SEPARATORS = (",", "\t", ";", "|", " ")
-_HEAD_ROWS = 60
-_CHUNK_ROWS = 5000
+logger = logging.getLogger(__name__)
+
+_HEAD_ROWS, _HEAD_CHARACTERS, _CHUNK_CELLS = 60, 130_000, 150_000
 _ATOMIC_TYPE = re.compile(r":(token|float)(_seq)?(?=\s|$)")
-_MOVIELENS_COLUMNS = {3: ("item_id", "title", "genres"), 4: ("user_id", "item_id", "rating", "timestamp")}
 
 
-def read_delimited(file: IO[str], where: str, expected: Sequence[str], names: Sequence[str] | None) -> pd.DataFrame:
+def read_delimited(
+    file: IO[str], where: str, expected: Sequence[str], names: Sequence[str] | None, separators: str = ",\t;| "
+) -> pd.DataFrame:
     """Read CSV, TSV or a RecBole atomic file with every column as text. `attrs["separator"]` is what divided them.
 
     Args:
@@ -32,63 +34,106 @@ def read_delimited(file: IO[str], where: str, expected: Sequence[str], names: Se
         where: How a message refers to the file.
         expected: Names that help to tell the header from a title.
         names: The columns, if the file has no header.
+        separators: What may divide the cells.
     """
-    head = list(islice((line for line in file if line.strip()), _HEAD_ROWS))
-    separator = max(_SEPARATORS, key=lambda each: _fit(head, each, expected))
-    atomic = separator == "\t" and bool(head) and bool(_ATOMIC_TYPE.search(head[0]))
-    # Tab-separated files come in two dialects: in one, a quotation mark is a character like any other.
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+    if "\0" in (sample := file.read(_HEAD_CHARACTERS)):
+        raise UnicodeError
+    heads = {each: _head(sample, each) for each in separators}
+    separator = max(heads, key=lambda each: _fit(list(heads[each].values()), each, expected))
+    header, start = _header(list(heads[separator].values()), where, expected, names)
+    skip, widest = [0, *heads[separator]][start], max(map(len, [header, *heads[separator].values()]))
+
+    def body() -> IO[str]:
         file.seek(0)
-        reader = csv.reader(file, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
-        try:
-            frame = _table(reader, where, expected, names, text=True)
-            break
-        except csv.Error as error:
-            if separator != "\t" or quoting == csv.QUOTE_NONE:
-                raise TrieRecError(
-                    f"Line {reader.line_num} of {where} is not valid CSV ({error}). "
-                    'Look for an unclosed quotation mark at or above it; inside quoted text, write " as "".'
-                ) from None
+        for _ in range(skip):
+            file.readline()
+        return file
+
+    def rows_are_lines() -> bool:
+        return all(line.count(separator) == len(header) - 1 for line in body() if line.strip())
+
+    # Quotation marks are part of the text if every line is a whole row without them, as with inch marks in titles.
+    literal = separator == "\x1f" or (separator == "\t" and rows_are_lines())
+    frame = _cells(body(), where, separator, len(header), widest, literal)
+    if not literal and (swallowed := _swallowed(frame, separator)):
+        if rows_are_lines():
+            frame = _cells(body(), where, separator, len(header), widest, literal=True)
+        else:
+            logger.warning("%d lines of %s look like rows but were read as part of a quoted cell.", swallowed, where)
+    frame = _named(frame, header)
     for name in frame:
         # An apostrophe is how a CSV file keeps a spreadsheet from running text as a formula.
         if frame[name].str.startswith("'").any():
             frame[name] = frame[name].str.replace(r"^'('*[=+\-@])", r"\1", regex=True)
-        if atomic and name.endswith(":token_seq") and not re.search("title|name|desc|text", key(name)):
-            frame[name] = frame[name].str.split(", " if frame[name].str.contains(", ").any() else None)
-    frame = _with_lists(frame.rename(columns=lambda name: _ATOMIC_TYPE.sub("", name)))
+        if name.endswith(":token_seq") and not re.search("title|name|desc|text", key(name)):
+            between = ", " if frame[name].str.contains(", |^'.*'$").any() else None
+            frame[name] = pd.Series([_tokens(cell, between) for cell in frame[name]], dtype=object)
+    frame = frame.rename(columns=lambda name: _ATOMIC_TYPE.sub("", name))
     frame.attrs["separator"] = separator
     return frame
 
 
-def _fit(head: list[str], separator: str, expected: Sequence[str]) -> tuple[int, int]:
+def _tokens(cell: Any, between: str | None) -> list[str] | None:
+    """Split RecBole's `Action Comedy`, or its `'Arts, Crafts', 'Sewing'`."""
+    if not isinstance(cell, str):
+        return None
+    return [found[2] for found in re.finditer(r"""(?:^|(?<=, ))(['"])(.*?)\1(?:, |$)""", cell)] or cell.split(between)
+
+
+def _head(sample: str, separator: str) -> dict[int, list[str]]:
+    """Return the first filled rows, by the number of the line on which each ends."""
+    reader = csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True)
+    return dict(islice(((reader.line_num, row) for row in reader if _filled(row)), _HEAD_ROWS))
+
+
+def _fit(rows: list[list[str]], separator: str, expected: Sequence[str]) -> tuple[int, int]:
     """Rank a separator: by the usual names that it reveals, then by how many rows it cuts to one width."""
-    try:
-        rows = list(csv.reader(head, delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return (-1, 0)
-    score = max((header_score(row, expected) for row in rows), default=0)
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-    if separator == " ":
-        even = any(len(row) == width and header_score(row, expected) == score for row in rows)
-        return (score if score >= 2 and even and count > 1 else -1, 0)
-    return (score, count if width > 1 else 0)
+    score = max((header_score(row, expected) for row in rows if separator != " " or len(row) == width), default=0)
+    return (score if score > 1 and count > 1 else -1, 0) if separator == " " else (score, count if width > 1 else 0)
 
 
-def read_movielens(file: IO[str], where: str, names: Sequence[str] | None) -> pd.DataFrame:
-    """Read MovieLens' `ratings.dat` or `movies.dat`, which have `::` between cells and no header."""
-    rows = (line.rstrip("\r\n").split("::") for line in file if line.strip())
-    first = next(rows)
-    if names is None and header_score(first) == 0:
-        names = _MOVIELENS_COLUMNS.get(len(first))
-    frame = _with_lists(_table(chain([first], rows), where, (), names, text=True))
-    frame.attrs["separator"] = "::"
-    return frame
+def _cells(file: IO[str], where: str, separator: str, width: int, widest: int, literal: bool) -> pd.DataFrame:
+    # The spare column shows a row that is too long, which pandas would otherwise cut short or take for an index.
+    options = {"sep": separator, "names": range(widest + 1), "quoting": csv.QUOTE_NONE if literal else 0}
+    options |= {"dtype": "str", "na_filter": False, "skipinitialspace": True, "low_memory": False}
+    chunks = []
+    try:
+        for chunk in pd.read_csv(file, chunksize=_CHUNK_CELLS // widest, **options):
+            for number in chunk:
+                cells = chunk[number].str.strip()
+                if literal and (quoted := cells.str.fullmatch(r'"(?:[^"]|"")*"')).any():
+                    cells = cells.mask(quoted, cells.str.slice(1, -1).str.replace('""', '"').str.strip())
+                chunk[number] = cells.mask(cells == "")
+            if (long := chunk.iloc[:, width:].notna().any(axis=1)).any():
+                row = chunk[long].iloc[0].fillna("").to_numpy()
+                count = (row != "").nonzero()[0][-1] + 1
+                raise TrieRecError(
+                    f"The row {' | '.join(row[:count])[:80]!r} of {where} has {count} cells, but the header has "
+                    f"{width}. Put quotation marks around cells that hold the separator."
+                )
+            chunks.append(chunk.iloc[:, :width])
+    except pd.errors.ParserError as error:
+        raise TrieRecError(
+            f"{where} is not valid CSV below its header ({str(error).rpartition(': ')[2].strip()}). Look there for too "
+            'many cells, or for an unclosed quotation mark at or above it; inside quoted text, write " as "".'
+        ) from None
+    return pd.concat(chunks, ignore_index=True)
+
+
+def _swallowed(frame: pd.DataFrame, separator: str) -> int:
+    """Count the line breaks in cells that hold as many separators as whole rows would."""
+    cells = pd.concat(
+        [c[c.str.contains("\n", regex=False) | c.str.contains("\r", regex=False)] for _, c in frame.items()]
+    )
+    breaks, inner = cells.str.count("[\r\n]+"), cells.str.count(re.escape(separator))
+    return int(breaks[(inner > 0) & ((inner == breaks * (frame.shape[1] - 1)) | (separator == "\t"))].sum())
 
 
 def read_workbook(path: Path, expected: Sequence[str], names: Sequence[str] | None, sheet: str | None) -> pd.DataFrame:
     """Read the sheet called `sheet`, or else the one that holds a table. Cells keep their types."""
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise TrieRecError(f"{path} has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
             titles = book.sheet_names if sheet is None else [sheet]
@@ -102,79 +147,14 @@ def read_workbook(path: Path, expected: Sequence[str], names: Sequence[str] | No
             f"{path} has tables on the sheets {', '.join(map(repr, tables))}. Choose with --set data.sheet=NAME for a "
             "log or data.item_sheet=NAME for a catalogue, or save the sheet as a file of its own."
         )
-    frame = _with_lists(_table(sheets[tables[0]] if tables else [], str(path), expected, names, text=False))
+    rows = list(filter(_filled, sheets[tables[0]])) if tables else []
+    header, start = _header(rows[:_HEAD_ROWS], str(path), expected, names)
+    if len(header) != len(rows[0]):
+        raise TrieRecError(f"{path} has {len(rows[0])} columns, but {len(header)} are named in data.column_names.")
+    cells = pd.DataFrame([list(map(_sheet_cell, row)) for row in rows[start:]], None, range(len(header)), object)
+    frame = pd.DataFrame({name: tidy(column) for name, column in _named(cells, header).items()})
     frame.attrs["separator"] = ""
     return frame
-
-
-def _filled(row: Sequence[Any]) -> int:
-    return sum(bool(str(cell).strip()) for cell in row)
-
-
-def _header_position(head: list[list[Any]], expected: Sequence[str]) -> int:
-    widths = [_filled(row) for row in head]
-    scores = [header_score(row, expected) for row in head]
-    if max(scores) > 1:
-        return scores.index(max(scores))
-    # One usual name is weak evidence, since a title or a cell of data may be the word "product".
-    usual = Counter(widths[::-1]).most_common(1)[0][0]
-    first_full = next(number for number, width in enumerate(widths) if width >= usual)
-    named = [number for number, score in enumerate(scores) if score and widths[number] >= usual - 1]
-    if named and (named[0] < first_full or usual <= 2):
-        return max((number for number in named if number <= max(first_full, named[0])), key=widths.__getitem__)
-    return first_full
-
-
-def _table(
-    rows: Iterable[list[Any]], where: str, expected: Sequence[str], names: Sequence[str] | None, *, text: bool
-) -> pd.DataFrame:
-    rows = iter(rows)
-    head = list(islice(filter(_filled, rows), _HEAD_ROWS))
-    if not head:
-        raise TrieRecError(f"{where} is empty. It needs a header and at least one row.")
-    start = 0 if names else _header_position(head, expected) + 1
-    header = list(names or head[start - 1])
-    columns: list[list[Any]] = [[] for _ in header]
-    for chunk in _chunks(chain(head[start:], rows), header, where):
-        for column, cells in zip(columns, zip(*chunk, strict=True), strict=True):
-            column.extend([pa.array(cells, pa.large_string())] if text else cells)
-    frame = pd.DataFrame(
-        {
-            name: _text_column(cells) if text else _sheet_column(cells)
-            for name, cells in zip(_distinct(header), columns, strict=True)
-        }
-    )
-    frame = frame.dropna(how="all").reset_index(drop=True)
-    unnamed = [name for name, cell in zip(frame, header, strict=True) if not str(cell).strip()]
-    return frame.drop(columns=[name for name in unnamed if _says_nothing(frame[name])])
-
-
-def _chunks(rows: Iterator[list[Any]], header: list[Any], where: str) -> Iterator[list[list[Any]]]:
-    width = len(header)
-    while chunk := list(islice(rows, _CHUNK_ROWS)):
-        if set(map(len, chunk)) != {width}:
-            if long := next((row for row in chunk if _filled(row[width:])), None):
-                raise TrieRecError(
-                    f"The row {' | '.join(long)[:80]!r} of {where} has {len(long)} cells, but the header has {width}. "
-                    "Put quotation marks around cells that hold the separator."
-                )
-            chunk = [(row + [""] * width)[:width] for row in chunk]
-        # Files that were joined end to end repeat their header.
-        if chunk := [row for row in chunk if row != header]:
-            yield chunk
-
-
-def _distinct(header: list[Any]) -> list[str]:
-    names: list[str] = []
-    for number, cell in enumerate(header, 1):
-        name = " ".join(spell(cell).split()) or f"column {number}"
-        names.append(f"{name} ({number})" if name in names else name)
-    return names
-
-
-def _text_column(chunks: list[pa.Array]) -> pd.Series:
-    column = pd.Series(pa.chunked_array(chunks, pa.large_string()), dtype="str").str.strip()
-    return column.mask(column == "")
 
 
 def _sheet_cell(cell: Any) -> Any:
@@ -183,20 +163,40 @@ def _sheet_cell(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
 
 
-def _sheet_column(cells: list[Any]) -> pd.Series:
-    return tidy(pd.Series([_sheet_cell(cell) for cell in cells], dtype=object))
+def _filled(row: Sequence[Any]) -> int:
+    return sum(bool(str(cell).strip()) for cell in row)
 
 
-def _says_nothing(column: pd.Series) -> bool:
-    """Tell whether a column is empty or only numbers the rows."""
-    numbers = pd.to_numeric(column, errors="coerce")
-    return bool(column.isna().all() or (numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()))
+def _header(head: list[list], where: str, expected: Sequence[str], names: Sequence[str] | None) -> tuple[list, int]:
+    """Return the header, and how many of the first rows are no data."""
+    if not head:
+        raise TrieRecError(f"{where} is empty. It needs a header and at least one row.")
+    if names:
+        return list(names), 0
+    widths, scores = [_filled(row) for row in head], [header_score(row, expected) for row in head]
+    # One usual name is weak evidence, since a title or a cell of data may be the word "product".
+    usual = Counter(widths[::-1]).most_common(1)[0][0]
+    position = next(number for number, width in enumerate(widths) if width >= usual)
+    named = [number for number, score in enumerate(scores) if score and widths[number] >= usual - 1]
+    if max(scores) > 1:
+        position = scores.index(max(scores))
+    elif named and (named[0] < position or usual <= 2):
+        position = max((number for number in named if number <= max(position, named[0])), key=widths.__getitem__)
+    return [spell(cell) for cell in head[position]], position + 1
 
 
-def _with_lists(frame: pd.DataFrame) -> pd.DataFrame:
-    for name in frame:
-        if is_text(frame[name]) and not is_id(name):
-            frame[name] = parse_lists(frame[name])
-        if is_text(frame[name]) and key(name) == "genres":
-            frame[name] = frame[name].str.split("|", regex=False)
+def _named(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """Name the columns, and drop empty rows, the repeated headers of joined files, and unnamed row numbers."""
+    names: list[str] = []
+    for number, cell in enumerate(header, 1):
+        name = " ".join(cell.split()) or f"column {number}"
+        names.append(f"{name} ({number})" if name in names else name)
+    doubtful = frame[frame[0].isna() | (frame[0].astype("str").str.lstrip("\ufeff") == header[0])]
+    idle = doubtful.isna().all(axis=1) | (doubtful.fillna("") == header).iloc[:, int(len(header) > 1) :].all(axis=1)
+    frame = frame.set_axis(names, axis=1)
+    frame = frame.drop(idle.index[idle]).reset_index(drop=True) if idle.any() else frame
+    for name in (name for name, cell in zip(names, header, strict=True) if not cell):
+        numbers = pd.to_numeric(frame[name], errors="coerce") - frame.index
+        if frame[name].isna().all() or (numbers == 0).all() or (numbers == 1).all():
+            del frame[name]
     return frame

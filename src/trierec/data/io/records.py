@@ -1,14 +1,16 @@
-"""Tables kept as JSON: one object a line, one document, Amazon's Python literals, and LETTER's files."""
+"""Tables kept as records: JSON, Amazon's Python literals, LETTER's files, product feeds in XML, and nested rows."""
 
 import ast
 import json
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import IO, Any
+from xml.etree import ElementTree
 
 import pandas as pd
 
-from trierec.data.columns import header_score
+from trierec.data.cells import LIST_TYPES
+from trierec.data.columns import ITEM, LOG_ROLES, header_score, printable
 from trierec.errors import TrieRecError
 
 
@@ -49,12 +51,20 @@ def read_json(file: IO[str], where: str) -> pd.DataFrame:
         document = json.load(file)
     except (json.JSONDecodeError, RecursionError) as error:
         raise TrieRecError(f"{where} is not valid JSON ({error}). Give one object a line, or a list of them.") from None
-    if isinstance(document, dict):
-        return _from_object(document, where)
-    if _are_records(document):
-        return _frame(document)
+    values = list(document.values()) if isinstance(document, dict) else [document]
+    if len(tables := [value for value in values if _are_records(value)]) == 1:
+        return _frame(tables[0])
     if isinstance(document, list) and not any(isinstance(each, dict | list) for each in document):
         return pd.DataFrame({"item_id": pd.Series(document, dtype=object)})
+    if isinstance(document, dict) and header_score(document):
+        if not _all_nested(document):
+            return _frame([document])
+        if len(set(map(len, values))) == 1:
+            return pd.DataFrame(document, dtype=object).reset_index(drop=True)
+    elif isinstance(document, dict) and _are_records(values):
+        return _frame({"item_id": id} | fields for id, fields in document.items())
+    elif isinstance(document, dict) and values and all(isinstance(value, list) for value in values):
+        return _from_lists(document, where)
     raise TrieRecError(f"{where} holds no table. Give one JSON object a line, or a list of objects.")
 
 
@@ -71,22 +81,6 @@ def _frame(records: Iterable[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame([record for record in records if record], dtype=object)
 
 
-def _from_object(document: dict[str, Any], where: str) -> pd.DataFrame:
-    values = list(document.values())
-    if len(tables := [value for value in values if _are_records(value)]) == 1:
-        return _frame(tables[0])
-    if header_score(document):
-        if not _all_nested(document):
-            return _frame([document])
-        if len(set(map(len, values))) == 1:
-            return pd.DataFrame(document, dtype=object).reset_index(drop=True)
-    elif _are_records(values):
-        return _frame({"item_id": id} | fields for id, fields in document.items())
-    elif values and all(isinstance(value, list) for value in values):
-        return _from_lists(document, where)
-    raise TrieRecError(f"{where} holds no table. Give one JSON object a line, or a list of objects.")
-
-
 def _from_lists(document: dict[str, list], where: str) -> pd.DataFrame:
     """Read LETTER's `.index.json` (item to codes) or `.inter.json` (user to items), or items to vectors."""
     lists = pd.Series(list(document.values()), dtype=object)
@@ -97,3 +91,40 @@ def _from_lists(document: dict[str, list], where: str) -> pd.DataFrame:
         return pd.DataFrame({"item_id": list(document), "embedding": lists})
     rows = [(user, item, position) for user, items in document.items() for position, item in enumerate(items)]
     return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"], dtype=object)
+
+
+def read_feed(file: IO[bytes], where: str) -> pd.DataFrame:
+    """Read the `item` or `entry` elements of a product feed in RSS or Atom. A field that is repeated is a list."""
+    records = []
+    try:
+        for _, element in ElementTree.iterparse(file):
+            element.tag = element.tag.rpartition("}")[2]
+            if element.tag in ("item", "entry"):
+                fields: dict[str, list[str]] = {}
+                for child in element:
+                    fields.setdefault(child.tag, []).append(" ".join(" ".join(child.itertext()).split()))
+                records.append({name: texts if texts[1:] else texts[0] or None for name, texts in fields.items()})
+                element.clear()
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise TrieRecError(f"{where} is not valid XML ({error}). Export it again.") from None
+    if not records:
+        raise TrieRecError(f"{where} has no <item> or <entry> elements, as a Google Merchant feed has.")
+    frame = _frame(records)
+    frame.attrs["separator"] = ","
+    return frame
+
+
+def unnested(log: pd.DataFrame, expected: Sequence[str]) -> pd.DataFrame:
+    """Lift the fields of objects that hold a user, item or time. A list of items gives a row for each."""
+    for name in log.columns[log.dtypes == "object"]:
+        first = next((c for c in log[name] if isinstance(c, str | int) or (isinstance(c, Sized) and len(c))), None)
+        listed, others = isinstance(first, LIST_TYPES), log.columns.drop(name)
+        if not (isinstance(first, dict) or (listed and not ITEM.candidates(others))):
+            continue
+        cells = log[name].explode() if listed else log[name]
+        fields = pd.DataFrame([cell if isinstance(cell, dict) else {} for cell in cells], dtype=object)
+        own = {each: f"{name}.{each}" for each in fields if each in log or each == "id" or f"{name}.{each}" in expected}
+        fields = fields.rename(columns=own).rename(columns=printable)
+        if header_score([*others, *fields], expected, LOG_ROLES) > header_score(others, expected, LOG_ROLES):
+            log = pd.concat([log.loc[cells.index, others].reset_index(drop=True), fields], axis=1)
+    return log

@@ -1,6 +1,7 @@
-"""Any table that a user has, from a file or a frame, as a pandas frame."""
+"""Any table that a user has, from a file, a database or a frame, as a pandas frame."""
 
 import gzip
+import io
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trierec.data.io.delimited import read_delimited, read_movielens, read_workbook
-from trierec.data.io.records import read_json
+from trierec.data.columns import header_score, printable
+from trierec.data.io.databases import as_database
+from trierec.data.io.delimited import read_delimited, read_workbook
+from trierec.data.io.records import read_feed, read_json
 from trierec.errors import TrieRecError
 
 
@@ -24,18 +27,22 @@ class ArrowStream(Protocol):
 
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | ArrowStream
-"""The path of a file, or a pandas, Polars or Arrow frame."""
+"""The path of a file, a database as `postgresql://host/shop#QUERY` or `sqlite:///shop.db#QUERY`, or a frame."""
 
-Pick: TypeAlias = Callable[[list[str]], list[str]]
+Needed: TypeAlias = list[str] | Callable[[list[str]], list[str]]
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+TYPED_SUFFIXES = PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + JSON_SUFFIXES
 _UNREAD_SUFFIXES = (".zip", ".tar", ".bz2", ".xz", ".zst", ".7z", ".npy", ".npz", ".pkl", ".pt", ".feather", ".pdf")
+_MOVIELENS_COLUMNS = {3: ("item_id", "title", "genres"), 4: ("user_id", "item_id", "rating", "timestamp")}
 
 
 def describe(source: Source, role: str) -> str:
-    """Return how a message refers to a source: by its path, or by its role if it is a frame."""
+    """Return how a message refers to a source: by its path, or else by its role. No password is ever part of it."""
+    if database := as_database(source):
+        return f"{role} in {database.kind}"
     return os.fspath(source) if isinstance(source, str | os.PathLike) else role
 
 
@@ -47,17 +54,17 @@ def format_suffix(path: Path) -> str:
 def read_table(
     source: Source,
     *,
-    pick: Pick | None = None,
+    needed: Needed = list,
     expected: Sequence[str] = (),
     column_names: Sequence[str] | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read a table. Columns of text files are text, or lists where they spell lists; other sources keep their types.
+    """Read a table. Columns of text files are text; other sources keep their types.
 
     Args:
-        source: A frame, or the path of CSV, TSV, Parquet, JSON, JSON lines, a workbook, or a file of RecBole,
-            MovieLens, Amazon or LETTER. Text may be gzipped.
-        pick: Given the names of all columns, returns those to keep. Parquet reads no others.
+        source: A frame, a database, a folder of parts, or the path of CSV, TSV, Parquet, JSON, JSON lines, an XML
+            feed, a workbook, or a file of RecBole, MovieLens, Amazon or LETTER. Text may be gzipped.
+        needed: The columns to read of a Parquet file, or a function that picks them. `attrs["unread"]` has the rest.
         expected: Unusual column names, which help to tell the header from a title above it.
         column_names: The columns of a text file or sheet that has no header.
         sheet: The sheet of a workbook.
@@ -69,33 +76,35 @@ def read_table(
     Raises:
         TrieRecError: The source is absent, damaged or not a table.
     """
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        suffix = format_suffix(path)
-        with _explained(path):
-            if suffix in PARQUET_SUFFIXES:
-                return _read_parquet(path, pick)
-            if suffix in WORKBOOK_SUFFIXES:
-                path.open("rb").close()
+    if database := as_database(source):
+        frame = database.read()
+    elif isinstance(source, str | os.PathLike):
+        with _explained(path := Path(os.path.expanduser(source))):
+            if path.is_dir():
+                frame = _read_parts(path, expected, column_names)
+            elif format_suffix(path) in PARQUET_SUFFIXES:
+                frame = _read_parquet(path, needed)
+            elif format_suffix(path) in WORKBOOK_SUFFIXES:
                 frame = read_workbook(path, expected, column_names, sheet)
             else:
                 frame = _read_text(path, expected, column_names)
     elif isinstance(source, pd.DataFrame):
         frame = source.copy(deep=False)
         frame.attrs = {}
-    elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
-        frame = _from_arrow(pa.table(source))
+    elif hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", "..")) == 2:
+        # Through its stream, Polars gives lists of a kind of text that Arrow cannot turn into pandas.
+        frame = _from_arrow(pa.table(getattr(source, "to_arrow", lambda: source)()))
     else:
         raise TrieRecError(f"Expected a path or a pandas, Polars or Arrow frame, not {type(source).__name__}.")
-    frame = _with_plain_labels(frame)
-    return frame if pick is None else frame[pick(list(frame.columns))]
+    return _with_plain_labels(frame)
 
 
 @contextmanager
-def open_text(path: Path, encoding: str = "utf-8-sig") -> Iterator[IO[str]]:
-    """Open a text file, gzipped if its name says so. A failure to open or read it becomes a `TrieRecError`."""
+def open_file(path: Path, mode: str = "rt") -> Iterator[IO[Any]]:
+    """Open UTF-8 text or bytes, gzipped if the name says so. A failure to open or read becomes a `TrieRecError`."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with _explained(path), opener(path, "rt", encoding=encoding, newline="") as file:
+    options = {"encoding": "utf-8-sig", "newline": ""} if mode == "rt" else {}
+    with _explained(path), opener(path, mode, **options) as file:
         yield file
 
 
@@ -107,7 +116,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise TrieRecError(f"There is no file {path}. Check the path.") from None
     except IsADirectoryError:
         raise TrieRecError(f"{path} is a folder. Name a file in it.") from None
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise TrieRecError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8').") from None
     except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
         reason = str(error).splitlines()[0][-120:]
@@ -117,42 +126,49 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def _read_text(path: Path, expected: Sequence[str], names: Sequence[str] | None) -> pd.DataFrame:
-    suffix = format_suffix(path)
+    suffix, where = format_suffix(path), str(path)
     if suffix in _UNREAD_SUFFIXES:
         raise TrieRecError(f"Cannot read {suffix} files such as {path}. Give CSV, TSV, Parquet, JSON lines or xlsx.")
-    if suffix == ".dat":
-        with open_text(path, "latin-1") as file:
-            movielens = "::" in file.read(200)
-        if movielens:
-            with open_text(path, "latin-1") as file:
-                return read_movielens(file, str(path), names)
-    if path.name == "u.data":
-        names = names or ("user_id", "item_id", "rating", "timestamp")
-    with open_text(path) as file:
-        return (
-            read_json(file, str(path)) if suffix in JSON_SUFFIXES else read_delimited(file, str(path), expected, names)
-        )
+    if suffix in (".db", ".sqlite", ".sqlite3"):
+        raise TrieRecError(f"Name a table or a query with the database, as in 'sqlite:///{path}#orders'.")
+    with open_file(path, "rb") as file:
+        if suffix in (".xml", ".rss", ".atom"):
+            return read_feed(file, where)
+        if suffix == ".dat" and b"::" in (first := file.readline()):
+            content, cells = (first + file.read()).replace(b"::", b"\x1f"), first.decode("latin-1").split("::")
+            # MovieLens 1M is in Latin-1 and 10M in UTF-8.
+            encoding = "utf-8-sig" if content.decode(errors="ignore").encode() == content else "latin-1"
+            names = names or (None if header_score(cells) else _MOVIELENS_COLUMNS.get(len(cells)))
+            return read_delimited(io.TextIOWrapper(io.BytesIO(content), encoding), where, (), names, "\x1f")
+    names = names or (_MOVIELENS_COLUMNS[4] if path.name == "u.data" else None)
+    with open_file(path) as file:
+        return read_json(file, where) if suffix in JSON_SUFFIXES else read_delimited(file, where, expected, names)
 
 
-def _read_parquet(path: Path, pick: Pick | None) -> pd.DataFrame:
-    if path.is_dir():
-        frame = _with_plain_labels(_from_arrow(pq.read_table(path)))
-        return frame if pick is None else frame[pick(list(frame.columns))]
+def _read_parts(folder: Path, expected: Sequence[str], names: Sequence[str] | None) -> pd.DataFrame:
+    """Read a folder as Spark writes one, without its markers and checksums."""
+    files = sorted(each for each in folder.rglob("[!._]*") if each.is_file())
+    files = [each for each in files if not any(part[0] in "._" for part in each.relative_to(folder).parts)]
+    if (folder / "_delta_log").exists():
+        raise TrieRecError(f"{folder} is a Delta table, which keeps deleted rows too. Export it as plain Parquet.")
+    if format_suffix(folder) in PARQUET_SUFFIXES or (files and all(each.suffix in PARQUET_SUFFIXES for each in files)):
+        return _from_arrow(pq.read_table(folder))
+    if not (files := [each for each in files if each.stat().st_size]) or any(e.name[:5] != "part-" for e in files):
+        raise IsADirectoryError
+    return pd.concat([read_table(each, expected=expected, column_names=names) for each in files], ignore_index=True)
+
+
+def _read_parquet(path: Path, needed: Needed) -> pd.DataFrame:
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
         schema = file.schema_arrow
-        # pandas keeps an index of evenly spaced integers in the file's metadata, not in a column.
-        ranges = [
-            str(each["name"]).strip()
-            for each in (schema.pandas_metadata or {}).get("index_columns", [])
-            if isinstance(each, dict) and each["name"]
-            if len(range(each["start"], each["stop"], each["step"])) == file.metadata.num_rows
-        ]
-        names = list(dict.fromkeys([*ranges, *_with_plain_labels(_from_arrow(schema.empty_table())).columns]))
-        names = names if pick is None else pick(names)
+        names = [printable(name) for name in schema.names]
+        wanted = needed(names) if callable(needed) else needed
         # Decoding a column of vectors takes several times its size, so it is done a few rows at a time.
-        batches = list(file.iter_batches(16_384, columns=[name for name in schema.names if name.strip() in names]))
+        batches = list(file.iter_batches(16_384, columns=[name for name in schema.names if printable(name) in wanted]))
     table = pa.Table.from_batches(batches) if batches else schema.empty_table()
-    return _with_plain_labels(_from_arrow(table.replace_schema_metadata(schema.metadata)))[names]
+    frame = _from_arrow(table.replace_schema_metadata(schema.metadata))
+    frame.attrs = {"unread": [name for name in names if name not in wanted and not name.startswith("__index_level")]}
+    return frame
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
@@ -169,7 +185,7 @@ def _with_plain_labels(frame: pd.DataFrame) -> pd.DataFrame:
     """Turn a named index into columns, number the rows, and name the columns with text."""
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(level=named)
-    frame = frame.reset_index(drop=True).set_axis([str(name).strip() for name in frame.columns], axis=1)
+    frame = frame.reset_index(drop=True).set_axis([printable(name) for name in frame.columns], axis=1)
     if frame.columns.has_duplicates:
         raise TrieRecError(f"Two columns are called {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     return frame

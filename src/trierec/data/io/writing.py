@@ -1,6 +1,5 @@
-"""Writes a table in the format that its suffix names."""
+"""Writes a table to a database, or in the format that its suffix names."""
 
-import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from trierec.data.cells import has_lists, is_text, plain, tidy
+from trierec.data.cells import has_lists, is_text, tidy, to_json
 from trierec.data.columns import is_id
+from trierec.data.io.databases import as_database
 from trierec.errors import TrieRecError
 from trierec.files import replacing
 
@@ -23,8 +23,12 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse a path that `write_table` could not write, before any work is spent on its content.
 
     Raises:
-        TrieRecError: The suffix names no format, the path is a folder, or its folder cannot be written to.
+        TrieRecError: The suffix names no format, the path is a folder, or its folder or database cannot be used.
     """
+    if database := as_database(path):
+        return database.check_writable()
+    if not isinstance(path, str | os.PathLike):
+        raise TrieRecError(f"Expected the path of a file to write, not {type(path).__name__}.")
     path = Path(path).expanduser()
     if path.suffix.lower() not in _WRITERS:
         raise TrieRecError(f"Cannot tell a format from the name {path}. End it with {', '.join(_WRITERS)}.")
@@ -36,7 +40,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write `frame` as CSV, TSV, Parquet, JSON lines, JSON or xlsx, replacing the file in one step.
+    """Write `frame` as CSV, TSV, Parquet, JSON lines, JSON or xlsx, or to a database, replacing it in one step.
 
     Formats without lists get them as JSON text. Text never becomes a formula: in CSV and TSV it gets a leading
     apostrophe where needed, which `read_table` removes.
@@ -46,6 +50,11 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """
     check_writable(path)
     frame = pd.DataFrame({str(name): tidy(column) for name, column in frame.reset_index(drop=True).items()})
+    if Path(path).suffix.lower() != ".parquet":
+        # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
+        frame = frame.assign(**{n: frame[n].astype("str").astype("float64") for n in frame.select_dtypes("float32")})
+    if database := as_database(path):
+        return database.write(_lists_as_text(frame))
     try:
         with replacing(Path(path).expanduser().resolve()) as draft:
             _WRITERS[Path(path).suffix.lower()](frame, draft)
@@ -53,28 +62,9 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         raise TrieRecError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=plain)
-
-
 def _lists_as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.assign(
-        **{
-            name: column.map(_json, na_action="ignore").astype("str")
-            for name, column in frame.items()
-            if has_lists(column)
-        }
-    )
-
-
-def _python_values(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return cells as Python objects, with None for what JSON and sheets have no number for."""
-    finite = frame.copy()
-    for name in frame.select_dtypes("floating"):
-        # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
-        column = frame[name].astype("str").astype("float64") if frame[name].dtype == "float32" else frame[name]
-        finite[name] = column.where(column.abs() != float("inf"))
-    return finite.astype(object).where(finite.notna(), None)
+    lists = [name for name in frame if has_lists(frame[name])]
+    return frame.assign(**{name: frame[name].map(to_json, na_action="ignore").astype("str") for name in lists})
 
 
 def _write_delimited(frame: pd.DataFrame, path: Path, separator: str) -> None:
@@ -84,13 +74,6 @@ def _write_delimited(frame: pd.DataFrame, path: Path, separator: str) -> None:
             frame[name] = frame[name].str.replace(_FORMULA_ID if is_id(name) else _FORMULA, r"\1'\2", regex=True)
     header = list(frame.columns.astype("str").str.replace(_FORMULA, r"\1'\2", regex=True))
     frame.to_csv(path, sep=separator, index=False, header=header, lineterminator="\r\n")
-
-
-def _write_json(frame: pd.DataFrame, path: Path, *, lines: bool) -> None:
-    rows = _python_values(frame).itertuples(index=False, name=None)
-    records = (_json(dict(zip(frame.columns, row, strict=True))) for row in rows)
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines((f"{record}\n" for record in records) if lines else ("[", ",\n ".join(records), "]\n"))
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
@@ -108,20 +91,25 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
         if (frame[name].astype("float64").abs() >= 10**_SHEET_DIGITS).any():
             frame[name] = frame[name].astype("str")
     options = {"constant_memory": True, "remove_timezone": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
-    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
-        sheet = book.add_worksheet()
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        sheet.write_row(0, 0, list(frame.columns), book.add_format({"bold": True}))
-        sheet.freeze_panes(1, 0)
-        for number, row in enumerate(_python_values(frame).itertuples(index=False, name=None), 1):
-            sheet.write_row(number, 0, row)
+    cells = frame.astype(object).where(frame.notna() & ~frame.isin([float("inf"), -float("inf")]), None)
+    try:
+        with xlsxwriter.Workbook(path, options) as book:
+            sheet = book.add_worksheet()
+            sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+            sheet.write_row(0, 0, list(frame.columns), book.add_format({"bold": True}))
+            sheet.freeze_panes(1, 0)
+            for number, row in enumerate(cells.itertuples(index=False, name=None), 1):
+                sheet.write_row(number, 0, row)
+    except xlsxwriter.exceptions.XlsxFileError as error:
+        raise OSError(str(error)) from None
 
 
+_JSON: dict[str, Any] = {"orient": "records", "force_ascii": False, "date_format": "iso", "double_precision": 15}
 _WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
     ".csv": lambda frame, path: _write_delimited(frame, path, ","),
     ".tsv": lambda frame, path: _write_delimited(frame, path, "\t"),
     ".parquet": lambda frame, path: frame.to_parquet(path, index=False),
-    ".jsonl": lambda frame, path: _write_json(frame, path, lines=True),
-    ".json": lambda frame, path: _write_json(frame, path, lines=False),
+    ".jsonl": lambda frame, path: frame.to_json(path, lines=True, **_JSON),
+    ".json": lambda frame, path: frame.to_json(path, **_JSON),
     ".xlsx": _write_workbook,
 }
