@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from trierec import __version__
-from trierec.cli import compare, demo, evaluate, items, recommend, report, reproduce, restore, serve, train
+from trierec.cli import compare, demo, evaluate, inspect, items, recommend, report, reproduce, restore, serve, train
 from trierec.errors import TrieRecError
 from trierec.memory import keep_freed_memory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
+app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(recommend.recommend)

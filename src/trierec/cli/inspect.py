@@ -1,0 +1,75 @@
+"""`trierec inspect`."""
+
+from typing import TYPE_CHECKING
+
+from trierec.cli.options import Assignments, Config, Events, Items, gather_settings
+from trierec.cli.output import print_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from trierec.data.logs import Log
+
+_SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 60
+_KINDS = {"b": "true or false", "i": "numbers", "u": "numbers", "f": "numbers", "M": "times"}
+
+
+def inspect(log: Events, items: Items = None, config: Config = None, assignments: Assignments = None) -> None:
+    """Show how a log and a catalogue are understood, and which rows are dropped. Nothing is trained."""
+    from trierec.config.presets import resolve
+    from trierec.data.columns import printable
+    from trierec.data.logs import read_log
+    from trierec.semantic_ids.content import read_content
+    from trierec.training.inputs import check_title
+
+    settings = resolve("default", None, gather_settings(config, assignments, {}))
+    read = read_log(log, settings.data, catalogue=items)
+    check_title(read.items, settings)
+    content, _ = read_content(read.items, settings, None, None)
+    chosen = read.chosen | content.chosen(read.items, settings.text)
+    sections = {
+        "Columns": [f"{role}: {name}" for role, name in read.columns.items()],
+        "Rows": _rows(read),
+        "Catalogue": [f"{len(read.items):,} items", *_fields(read.items, content.columns)],
+        "Chosen from the data": [f"{key} = {value!r}" for key, value in chosen.items()],
+        "Notes": read.notes,
+    }
+    for title, lines in sections.items():
+        if lines:
+            print(title, *(f"  {printable(line)}" for line in lines), "", sep="\n")
+    first = read.events.head(_SHOWN_ROWS)
+    print("First events")
+    print_table(first.assign(timestamp=first["timestamp"].map(_moment)))
+
+
+def _rows(log: "Log") -> list[str]:
+    events = log.events
+    lines = [
+        f"{log.rows:,} read",
+        *(f"{count:,} dropped: {reason}" for reason, count in log.dropped.items()),
+        f"{len(events):,} events of {events['user_id'].nunique():,} users and {events['item_id'].nunique():,} items",
+        f"from {_moment(events['timestamp'].min())} to {_moment(events['timestamp'].max())}",
+    ]
+    if "event" in events:
+        lines.append(", ".join(f"{kind}: {count:,}" for kind, count in events["event"].value_counts().items()))
+    return lines
+
+
+def _fields(items: "pd.DataFrame", encoded: list[str]) -> list[str]:
+    from trierec.data.cells import has_lists
+
+    lines = []
+    for name in items.columns.drop("item_id"):
+        filled = items[name].dropna()
+        kind = "lists" if has_lists(filled) else _KINDS.get(filled.dtype.kind, "text")
+        use = ", read by the text encoder" if name in encoded else ""
+        example = f", such as {str(filled.iloc[0])[:_SHOWN_CHARACTERS]}" if len(filled) else ""
+        lines.append(f"{name} ({kind}{use}): {len(filled):,} filled{example}")
+    return lines
+
+
+def _moment(seconds: float) -> str:
+    """Spell a time in UTC. A number too small for a date since 1973 only puts the events in order."""
+    import numpy as np
+
+    return f"{np.datetime64(int(seconds), 's')}Z" if seconds >= 1e8 else f"{seconds:.15g}"
