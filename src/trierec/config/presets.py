@@ -12,7 +12,7 @@ from trierec.errors import TrieRecError, suggest
 ALIASES = {"ensemble.baselines": "ensemble.scorers"}
 """Earlier names of settings, which keep working."""
 
-_TAUGHT = {"model.item_vectors": True, "model.distillation": 0.75, "training.embedding_rate": 8.0}
+_TAUGHT = {"model.item_vectors": True, "model.distillation": 0.5, "training.embedding_rate": 8.0}
 """A generator that learns from a dense scorer as well as from the log."""
 
 PRESETS: dict[str, dict[str, Any]] = {
