@@ -74,6 +74,7 @@ def test_stray_quotes_between_tabs_lose_no_row(tmp_path_factory, titles):
 def test_stray_quotes_between_commas_are_read_or_counted(saved, caplog):
     text = 'item_id,title,price\na,"Slim 27,1\nb,Mug,2\nc,Wide 24",3\n'
     assert read_catalogue(saved(text))["title"].tolist() == ['"Slim 27', "Mug", 'Wide 24"']
+    assert len(read_catalogue(saved('item_id,title,size\na,"Slim,1\nb,Mug,2\nc,Wide,24"\n'))) == 3
     read_catalogue(saved(text + 'd,"Tea, green",4\n'))
     assert "2 lines" in caplog.text
 
@@ -275,6 +276,11 @@ def test_a_merchant_feed(saved, root, element):
     }
     with pytest.raises(TrieRecError, match="not valid XML"):
         read_catalogue(saved(feed[:-20], "feed.xml"))
+
+
+def test_a_code_beside_a_number_is_a_currency_unless_it_reads_as_a_word(saved):
+    items = read_catalogue(saved("item_id,price,topic\na,12.99 PHP,PHP 8\nb,CA$5,PHP 7\n"))
+    assert (items["price"].tolist(), items["topic"].tolist()) == ([12.99, 5], ["PHP 8", "PHP 7"])
 
 
 def test_a_very_long_cell(saved):

@@ -22,8 +22,11 @@ TRUTH = {"true": 1, "false": 0, "1": 1, "0": 0, "1.0": 1, "0.0": 0, "yes": 1, "n
 
 _CURRENCY = (
     r"(?:US|CA?|AU?|NZ|HK|R)?\$|[€£¥₹₩₺₽฿₪]|kr\.?|zł|Kč|USD|EUR|GBP|CHF|CAD|AUD|NZD|JPY|CNY|HKD|TWD|KRW|SGD|INR|IDR|"
-    "MYR|THB|VND|PHP|SEK|NOK|DKK|PLN|CZK|HUF|RON|BGN|TRY|RUB|UAH|ILS|AED|SAR|EGP|ZAR|NGN|KES|BRL|MXN|ARS|CLP|COP|PEN"
+    "MYR|THB|VND|SEK|NOK|DKK|PLN|CZK|HUF|BGN|RUB|UAH|ILS|AED|SAR|EGP|ZAR|NGN|KES|BRL|MXN|ARS|CLP"
 )
+_CURRENCY_AFTER = f"{_CURRENCY}|PHP|RON|TRY|COP|PEN"
+"""Before a number, these codes are more often words, as in PHP 8."""
+
 _WIDE_DIGITS = "\uff10-\uff19"
 _SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 
@@ -56,7 +59,7 @@ def parse_numbers(text: pd.Series, decimal: str | None = None, *, foreign: bool 
     if bare.str.contains(f"[{_WIDE_DIGITS}]").any():
         bare = bare.str.normalize("NFKC")
     bare = bare.str.replace(r"^\((.*)\)$|^([^-]*[0-9])-$", r"-\1\2", regex=True)
-    bare = bare.str.replace(rf"^(-?)(?:{_CURRENCY}){_SPACES}?|{_SPACES}?(?:{_CURRENCY})$", r"\1", regex=True)
+    bare = bare.str.replace(rf"^(-?)(?:{_CURRENCY}){_SPACES}?|{_SPACES}?(?:{_CURRENCY_AFTER})$", r"\1", regex=True)
     if decimal is not None:
         values = _with_mark(bare, decimal)
     else:
@@ -96,7 +99,7 @@ def typed(text: pd.Series, decimal: str | None = None, *, foreign: bool = False)
     present = text[~missing]
     if present.str.lower().isin(("true", "false")).all():
         return (text.str.lower() == "true").astype("boolean").mask(missing)
-    could_be_number = rf"[^A-Za-z]*[0-9{_WIDE_DIGITS}][^A-Za-z]*(?:[eE][+-]?[0-9]+)?|.*(?:{_CURRENCY}).*"
+    could_be_number = rf"[^A-Za-z]*[0-9{_WIDE_DIGITS}][^A-Za-z]*(?:[eE][+-]?[0-9]+)?|.*(?:{_CURRENCY_AFTER}).*"
     if not present.str.fullmatch(could_be_number).all():
         return text
     numbers = parse_numbers(text, decimal, foreign=foreign)

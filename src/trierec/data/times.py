@@ -18,6 +18,8 @@ from trierec.errors import TrieRecError
 
 DAY = 86400
 _EXCEL_DAY_OF_1970 = 25569
+# Arrow reads a column that is all ISO times or all whole numbers many times faster than pandas does.
+_PLAIN_KINDS = (pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.int64())
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _THREE_NUMBERS = r"^([0-9]{1,2})[./ -] ?([0-9]{1,2})[./, -] ?([0-9]{4}|[0-9]{2})(?:,?[ T]+(.*))?$"
 _ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
@@ -41,8 +43,9 @@ def to_seconds(column: pd.Series, time_format: str | None = None, found: list[st
         TrieRecError: A value is not a time or has lost digits, or day and month cannot be told apart.
     """
     column, found, patterned = tidy(column), [] if found is None else found, "%" in (time_format or "")
-    for kind in (pa.timestamp("us"), pa.int64()) if is_text(column) and not patterned else ():
+    for kind in _PLAIN_KINDS if is_text(column) and not patterned else ():
         with suppress(pa.ArrowInvalid):
+            pa.array(column.head(100)).cast(kind)  # A cast that fails is slow, so a few cells try it first.
             column = pa.array(column).cast(kind).to_pandas().rename(column.name)
             break
     if is_datetime64_any_dtype(column):

@@ -37,7 +37,7 @@ def read_delimited(
         separators: What may divide the cells.
     """
     if "\0" in (sample := file.read(_HEAD_CHARACTERS)):
-        raise UnicodeError
+        raise TrieRecError(f"{where} has NUL bytes, so it is damaged or not UTF-8 text. Save it again as UTF-8.")
     heads = {each: _head(sample, each) for each in separators}
     separator = max(heads, key=lambda each: _fit(list(heads[each].values()), each, expected))
     header, start = _header(list(heads[separator].values()), where, expected, names)
@@ -55,11 +55,11 @@ def read_delimited(
     # Quotation marks are part of the text if every line is a whole row without them, as with inch marks in titles.
     literal = separator == "\x1f" or (separator == "\t" and rows_are_lines())
     frame = _cells(body(), where, separator, len(header), widest, literal)
-    if not literal and (swallowed := _swallowed(frame, separator)):
-        if rows_are_lines():
-            frame = _cells(body(), where, separator, len(header), widest, literal=True)
-        else:
-            logger.warning("%d lines of %s look like rows but were read as part of a quoted cell.", swallowed, where)
+    broken = [] if literal else [cell for name in frame for cell in _with_line_breaks(frame[name])]
+    if broken and rows_are_lines():
+        frame = _cells(body(), where, separator, len(header), widest, literal=True)
+    elif swallowed := sum(_rows_inside(cell, separator, len(header)) for cell in broken):
+        logger.warning("%d lines of %s look like rows but were read as part of a quoted cell.", swallowed, where)
     frame = _named(frame, header)
     for name in frame:
         # An apostrophe is how a CSV file keeps a spreadsheet from running text as a formula.
@@ -121,13 +121,15 @@ def _cells(file: IO[str], where: str, separator: str, width: int, widest: int, l
     return pd.concat(chunks, ignore_index=True)
 
 
-def _swallowed(frame: pd.DataFrame, separator: str) -> int:
-    """Count the line breaks in cells that hold as many separators as whole rows would."""
-    cells = pd.concat(
-        [c[c.str.contains("\n", regex=False) | c.str.contains("\r", regex=False)] for _, c in frame.items()]
-    )
-    breaks, inner = cells.str.count("[\r\n]+"), cells.str.count(re.escape(separator))
-    return int(breaks[(inner > 0) & ((inner == breaks * (frame.shape[1] - 1)) | (separator == "\t"))].sum())
+def _with_line_breaks(cells: pd.Series) -> pd.Series:
+    return cells[cells.str.contains("\n", regex=False) | cells.str.contains("\r", regex=False)]
+
+
+def _rows_inside(cell: str, separator: str, width: int) -> int:
+    """Count the further lines of a cell if it has the separators that rows between two stray quotes would have."""
+    counts = [line.count(separator) for line in cell.splitlines() if line]
+    like_rows = separator == "\t" or sum(counts) == (len(counts) - 1) * (width - 1) or set(counts[1:-1]) == {width - 1}
+    return len(counts) - 1 if like_rows and any(counts) else 0
 
 
 def read_workbook(path: Path, expected: Sequence[str], names: Sequence[str] | None, sheet: str | None) -> pd.DataFrame:

@@ -116,7 +116,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise TrieRecError(f"There is no file {path}. Check the path.") from None
     except IsADirectoryError:
         raise TrieRecError(f"{path} is a folder. Name a file in it.") from None
-    except UnicodeError:
+    except UnicodeDecodeError:
         raise TrieRecError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8').") from None
     except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
         reason = str(error).splitlines()[0][-120:]
@@ -135,7 +135,10 @@ def _read_text(path: Path, expected: Sequence[str], names: Sequence[str] | None)
         if suffix in (".xml", ".rss", ".atom"):
             return read_feed(file, where)
         if suffix == ".dat" and b"::" in (first := file.readline()):
-            content, cells = (first + file.read()).replace(b"::", b"\x1f"), first.decode("latin-1").split("::")
+            content, cells = (
+                (first + file.read()).replace(b"::", b"\x1f"),
+                first.splitlines()[0].decode("latin-1").split("::"),
+            )
             # MovieLens 1M is in Latin-1 and 10M in UTF-8.
             encoding = "utf-8-sig" if content.decode(errors="ignore").encode() == content else "latin-1"
             names = names or (None if header_score(cells) else _MOVIELENS_COLUMNS.get(len(cells)))
