@@ -132,7 +132,7 @@ class IdColumn:
 
     def kept(self, rows: np.ndarray) -> pd.Series:
         """Return the IDs of the marked rows, which must all have one."""
-        cells = self.cells if rows.all() else self.cells[rows].reset_index(drop=True)
+        cells = self.cells if rows.all() else pd.Series(self.cells.array[rows], copy=False)
         return cells.astype("int64") if is_integer_dtype(cells) else cells
 
     def quick_hashes(self) -> np.ndarray:

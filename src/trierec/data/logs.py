@@ -70,7 +70,7 @@ def read_log(
     rows = _Rows(
         source, settings, [] if table is None else [table[name] for name in names], describe_items=table is None
     )
-    events, notes, chosen = rows.events(), rows.remarks(), rows.chosen
+    notes, chosen = rows.remarks(events := rows.events()), rows.chosen
     codes, ids = rows.ids(rows.item).coded
     codes = codes if rows.keep.all() else codes[rows.keep]
     columns = {"user_id": rows.user, "item_id": rows.item, "timestamp": " and ".join(rows.times), "event": rows.event}
@@ -248,14 +248,14 @@ class _Rows(Layout):
             hashes += numbers
         ordered, repeats = np.sort(hashes), np.zeros(len(hashes), dtype=bool)
         if (alike := ordered[1:][ordered[1:] == ordered[:-1]]).size:
-            rows = np.flatnonzero(pd.Series(hashes).isin(alike) & self.keep & ~np.isnan(self.seconds))
-            groups = np.zeros(len(rows), dtype=np.int64)
+            rows = pd.Series(hashes, copy=False).isin(alike).to_numpy() & self.keep & ~np.isnan(self.seconds)
+            groups = np.zeros(rows.sum(), dtype=np.int64)
             for name in [*self.table, *self.unread]:
                 table = self.table if name in self.table else read_table(self.source, needed=[name])
-                cells = table[name].iloc[rows]
+                cells = table[name][rows]
                 plain = cells.dtype.kind != "O" or is_text(cells)
                 codes = pd.factorize(cells if plain else cells.astype(object).map(to_json))[0]
-                groups = pd.factorize(groups * (len(rows) + 1) + codes)[0]
+                groups = pd.factorize(groups * (len(groups) + 1) + codes)[0]
             repeats[rows] = pd.Series(groups).duplicated()
         return repeats
 
@@ -277,7 +277,7 @@ class _Rows(Layout):
             columns["event"] = clean_ids(pd.Series(kinds)).astype("str").array.take(codes[self.keep], allow_fill=True)
         return pd.DataFrame(columns, copy=False)
 
-    def remarks(self) -> list[str]:
+    def remarks(self, events: pd.DataFrame) -> list[str]:
         """Point out what was dropped unasked, and kept rows that are probably not what the user wants to learn from."""
         notes = []
         for name in (name for name in self.table if key(name) in _QUANTITIES):
@@ -289,7 +289,7 @@ class _Rows(Layout):
             if count := self.dropped.get(f"placeholder for the {role}"):
                 example = self.table[name].iloc[self.ids(name).placeholders.argmax()]
                 notes.append(f"{count:,} rows have {example!r} or the like for their {role}; see data.placeholder_ids.")
-            if busiest := standing_out(self.ids(name).kept(self.keep)):
+            if busiest := standing_out(events[f"{role}_id"]):
                 notes.append(
                     f"The {role} {busiest[0]} has {busiest[1]:,} events, far more than any other. If it means "
                     f"'unknown', --set 'data.row_rules={to_json({name: {'ne': busiest[0]}})}' drops them."
