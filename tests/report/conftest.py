@@ -34,9 +34,18 @@ def fused(log, titles, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def page_file(fused, tmp_path_factory):
+def later(tmp_path_factory):
+    """A file of later events, by some of the same users."""
+    path, events = tmp_path_factory.mktemp("later") / "later.csv", shops.planted(users=10, length=4, seed=1)
+    events = events.assign(user_id="customer-" + events["user_id"], timestamp=events["timestamp"] + 10**7)
+    events.to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="package")
+def page_file(fused, later, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "new" / "report.html"
     with pytest.raises(SystemExit) as stop:
-        main(["report", str(fused), "--out", str(path)])
+        main(["report", str(fused), "--out", str(path), "--replay", str(later)])
     assert stop.value.code == 0
     return path

@@ -1,25 +1,19 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import shops
-import torch
+from report.pages import load, text_of
 
 from trierec import Recommender
 from trierec.progress import silent
 from trierec.report import biases, catalogue, scoreboard, write_report
 from trierec.scorers.generator.encodings.tre import GAIN, Tre
-from trierec.storage import codec
 
-
-def load(folder):
-    return codec.load(folder, torch.device("cpu"))
-
-
-def text_of(path):
-    return " ".join(re.sub(r"<[^>]*>", " ", path.read_text("utf-8").partition("<body>")[2]).split())
+REASON = "(?:often follows|often comes before|like|related to) "
 
 
 @pytest.fixture
@@ -69,18 +63,58 @@ def test_a_model_without_histories_says_what_is_missing(model, tmp_path):
     write_report(replace(model, users=None), tmp_path / "page.html")
     text = text_of(tmp_path / "page.html")
     assert "baselines cannot be computed" in text and "popularity baseline" not in text
-    assert text.count("nearest: ") == catalogue.SAMPLES * catalogue.SAMPLE_ITEMS
+    assert len(re.findall(REASON, text.partition("Sample rec")[2])) == catalogue.SAMPLES * catalogue.SAMPLE_ITEMS
 
 
-def test_a_refitted_and_updated_generator_without_text_or_tre(tmp_path):
+def test_a_caught_up_and_updated_generator_without_text_or_tre(tmp_path):
     log, settings = shops.planted(), shops.TINY | shops.ALONE | {"model.encodings": []}
     recommender = Recommender(settings=settings).fit(log[:800], all_data=True)
-    recommender.update(log, all_data=True)
+    update = recommender.update(log, all_data=True)
     recommender.save(tmp_path / "model")
     write_report(load(tmp_path / "model"), tmp_path / "page.html")
     text = text_of(tmp_path / "page.html")
-    for expected in ("refitted on all data", "popularity baseline", "does not use TRE", "nearest: i", "Weights 1 400"):
+    for expected in ("caught up on the held-out", "popularity baseline", "does not use TRE", "related to i"):
         assert expected in text
+    assert re.search(rf"Weights Test 1 400 [\d. ]+ (replaced|kept) {update.test_ndcg:.4f}", text)
+    assert ("held out by the last update" in text) == update.accepted
+    assert "weighting" not in text
+
+
+def test_the_page_says_how_the_model_ranks(page_file, tmp_path):
+    text = text_of(page_file)
+    assert "probabilities of generator-vectors" in text and "fixed weights" not in text
+    assert "evidence: co-occurrence, content similarity, trends, generator-behaviour, dense-1." in text
+    old = replace(load(Path(__file__).parents[1] / "storage" / "formats" / "1" / "default"), log=[])
+    write_report(old, tmp_path / "old.html")
+    text = text_of(tmp_path / "old.html")
+    assert " + ".join(f"{weight:.2f} \u00d7 {name}" for name, weight in old.weights.items()) in text
+    assert "learned weighting" not in text
+
+
+def test_a_baseline_that_has_a_row_gets_no_second(log):
+    settings = shops.TINY | {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.scorers": ["cooccurrence"]}
+    model = Recommender(settings=settings | {"data.real_times": False}).fit(log)._trained
+    against = {"mine": Recommender(model="repeat").fit(log)._trained}
+    for board in scoreboard.boards(model, against, silent):
+        assert sorted(row.name for row in board.rows) == ["cooccurrence", "default", "mine", "popularity"]
+        assert board.rival.name == "cooccurrence"
+
+
+def test_a_reason_names_an_item_that_its_sample_shows(model, monkeypatch):
+    monkeypatch.setattr(catalogue, "SAMPLE_HISTORY", 1)
+    samples = catalogue.samples(model)
+    assert any(len(sample.history) > 1 for sample in samples)
+    for sample in samples:
+        assert sum(1 + event.skipped for event in sample.history) in (7, 8)
+        named = {re.sub(f"^{REASON}", "", reason) for _, reason in sample.items}
+        assert named | {sample.history[-1].name} == {event.name for event in sample.history}
+
+
+def test_event_types_are_shown_as_text(log, tmp_path):
+    events = log.assign(event=np.where(np.arange(len(log)) % 2, "view", "<script>buy"))
+    write_report(Recommender(model="popularity").fit(events), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert ">view</i>" in page and ">&lt;script&gt;buy</i>" in page and "<script>buy" not in page
 
 
 def test_a_large_catalogue_is_cut_to_its_most_popular_items(model, tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ def test_the_page_works_under_its_policy_and_fetches_nothing(tab, page_file):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(page_file.as_uri())
     assert page.locator("#tree > *").count() > 1
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
     assert problems == [] and [url for url in requests if not url.startswith("data:")] == [page_file.as_uri()]
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -71,7 +71,7 @@ def test_opening_every_branch_shows_every_item_once(page, titles):
 
 def test_the_metrics_shown_are_those_of_evaluate(page, fused):
     recommender = Recommender.load(fused)
-    for board, exclude_seen in zip(page.locator(".board").all(), (True, False), strict=True):
+    for board, exclude_seen in zip(page.locator("#metrics .board").all(), (True, False), strict=True):
         expected = recommender.evaluate(exclude_seen)
         names = board.locator("tbody th span").all_text_contents()
         assert names == [*expected["model"], "cooccurrence", "repeat", "popularity"]

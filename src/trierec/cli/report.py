@@ -15,9 +15,12 @@ def report(
     against: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Another model of the same split; repeatable.")
     ] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="LOG", help="Also measure the model live and frozen on a later log.")
+    ] = None,
     device: Device = "auto",
 ) -> None:
-    """Write one self-contained HTML page about a model: its data, metrics, tries and sample recommendations."""
+    """Write one self-contained HTML page about a model: its data, metrics, replay, tries and sample recommendations."""
     from trierec.devices import pick_device
     from trierec.report import write_report
     from trierec.storage import codec
@@ -25,5 +28,5 @@ def report(
     model = codec.load(folder.expanduser(), pick_device(device))
     others = {str(each): codec.load(each.expanduser(), pick_device("cpu")) for each in against or []}
     with progress_bars() as progress:
-        write_report(model, out, against=others, progress=progress)
+        write_report(model, out, against=others, replay=replay, progress=progress)
     print(f"Wrote {out}")

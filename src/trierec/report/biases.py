@@ -32,7 +32,7 @@ class Grid:
 class Table:
     """One attention's TRE. `largest` is the largest size of a bias, which the colours are scaled by."""
 
-    part: str
+    scorer: str
     attention: str
     heads: int
     largest: float
@@ -41,18 +41,19 @@ class Table:
 
 def tables(model: Model) -> Iterator[Table]:
     """Yield the TRE tables of every generator that has any."""
-    for part, generator in model.generators.items():
+    for scorer, generator in model.generators.items():
         for tre in (each for each in generator.encodings if isinstance(each, Tre)):
-            yield _table(part, "encoder", tre.encoder, generator.levels, first_depth=1)
+            yield _table(scorer, "encoder", tre.encoder, generator.levels, first_depth=1)
             if tre.cross is not None:
-                yield _table(part, "cross-attention", tre.cross, generator.levels, first_depth=0)
+                yield _table(scorer, "cross-attention", tre.cross, generator.levels, first_depth=0)
 
 
-def _table(part: str, attention: str, tre: TrieRelativeEncoding, levels: int, first_depth: int) -> Table:
+def _table(scorer: str, attention: str, tre: TrieRelativeEncoding, levels: int, first_depth: int) -> Table:
     # Read what attention is given and not the parameter, which is scaled, and which the ablations index differently.
     biases = tre.by_item_pair(torch.arange(levels + 1, device=tre.table.device)).detach().cpu().numpy()
     grids = [Grid(depth, {}) for depth in range(levels + 1)]
     for shared, query, key in product(range(levels + 1), range(levels), range(levels)):
         depth, heads = min(shared, query + first_depth, key + 1), biases[shared, :, query, key]
         grids[depth].cells[query + first_depth - depth, key + 1 - depth] = [float(heads.mean()), *heads.tolist()]
-    return Table(part, attention, biases.shape[1], float(np.abs(biases).max()), [each for each in grids if each.cells])
+    filled = [each for each in grids if each.cells]
+    return Table(scorer, attention, biases.shape[1], float(np.abs(biases).max()), filled)

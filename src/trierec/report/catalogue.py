@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trierec.inference.explanations import Explanation
-from trierec.inference.recommend import Predictor
+from trierec.inference.recommend import Predictor, Query
 from trierec.model import Model
 from trierec.semantic_ids.text import item_texts, title_column
 
@@ -18,11 +18,19 @@ SAMPLES, SAMPLE_HISTORY, SAMPLE_ITEMS = 6, 5, 5
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The end of a history, the count of `earlier` events, and each recommendation with its reason."""
+class Event:
+    """An item of a history, the event's type if the log has several, and the events `skipped` just before it."""
 
-    history: list[str]
-    earlier: int
+    name: str
+    type: str
+    skipped: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The end of a history with any earlier event that a reason names, and each recommendation with its reason."""
+
+    history: list[Event]
     items: list[tuple[str, str]]
 
 
@@ -46,11 +54,19 @@ def samples(model: Model) -> list[Sample]:
         queries = [predictor.query(user, k=SAMPLE_ITEMS) for user in users.take(steps)]
     found = []
     for query, answer in zip(queries, predictor.answer(queries), strict=True):
-        reasons = [_reason(model, each) for each in predictor.explain(query, answer, 1)]
-        items = list(zip(_names(model, answer.items), reasons, strict=True))
-        history = _names(model, query.items[-SAMPLE_HISTORY:])
-        found.append(Sample(history, len(query.items) - len(history), items))
+        explanations = predictor.explain(query, answer, 1)
+        items = list(zip(_names(model, answer.items), [_reason(model, each) for each in explanations], strict=True))
+        found.append(Sample(_history(model, query, explanations), items))
     return found
+
+
+def _history(model: Model, query: Query, explanations: list[Explanation]) -> list[Event]:
+    named = [np.flatnonzero(query.items == item)[-1:] for each in explanations for item in each.items]
+    places = np.unique(np.concatenate([np.arange(len(query.items))[-SAMPLE_HISTORY:], *named]))
+    names = model.fusion.types.names
+    types = [_short(names[each]) if len(names) > 1 else "" for each in query.types[places]]
+    skipped = (np.diff(places, prepend=-1) - 1).tolist()
+    return [Event(*each) for each in zip(_names(model, query.items[places]), types, skipped, strict=True)]
 
 
 def _reason(model: Model, explanation: Explanation) -> str:

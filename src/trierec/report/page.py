@@ -10,20 +10,24 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trierec import __version__
+from trierec.data.io.tables import Source
 from trierec.errors import TrieRecError
 from trierec.evaluation.metrics import METRICS
 from trierec.files import replacing
 from trierec.inference.tables import health_table
 from trierec.model import Model
 from trierec.progress import Progress, silent
-from trierec.report import biases, catalogue, curves, scoreboard
+from trierec.recommender import Recommender
+from trierec.report import biases, catalogue, charts, scoreboard
+from trierec.report.replay import replay_of
 
 
 def write_report(
-    model: Model,
+    model: Recommender | Model,
     path: str | os.PathLike[str],
     *,
-    against: Mapping[str, Model] | None = None,
+    against: Mapping[str, Recommender | Model] | None = None,
+    replay: Source | None = None,
     progress: Progress = silent,
 ) -> None:
     """Write one self-contained HTML page about a model, replacing the file in one step.
@@ -32,22 +36,30 @@ def write_report(
         model: A trained model.
         path: A name that ends in `.html`.
         against: Other models of the same split, by the name that each one's row is to have.
-        progress: Told of the baselines' evaluation.
+        replay: A later log to measure the model on, as `Recommender.evaluate` does. Without one, the page shows the
+            replay that training with a split by time has stored, if any.
+        progress: Told of the baselines' evaluation and of the replay.
 
     Raises:
-        TrieRecError: The file cannot be written, or a model of `against` was tested on another split.
+        TrieRecError: The file cannot be written, a model of `against` was tested on another split, or the log cannot
+            be replayed.
     """
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise TrieRecError(f"{target} is not the name of an HTML file. Give one such as report.html.")
+    others = {name: _trained(each) for name, each in (against or {}).items()}
     try:
         with replacing(target.resolve()) as draft:
-            draft.write_text(_render(model, against or {}, progress), encoding="utf-8", errors="replace")
+            draft.write_text(_render(_trained(model), others, replay, progress), encoding="utf-8", errors="replace")
     except OSError as error:
         raise TrieRecError(f"Cannot write {target}: {error.strerror or error}. Choose another place.") from None
 
 
-def _render(model: Model, against: Mapping[str, Model], progress: Progress) -> str:
+def _trained(model: Recommender | Model) -> Model:
+    return model._trained if isinstance(model, Recommender) else model
+
+
+def _render(model: Model, against: Mapping[str, Model], replay: Source | None, progress: Progress) -> str:
     loader = PackageLoader("trierec.report", "assets")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
@@ -60,7 +72,9 @@ def _render(model: Model, against: Mapping[str, Model], progress: Progress) -> s
         active=int(model.active.sum()),
         metrics=METRICS,
         boards=scoreboard.boards(model, against, progress),
-        curves=curves.curves(model.log),
+        evidence=scoreboard.evidence_names(model),
+        replay=replay_of(model, replay, progress),
+        curves=charts.curves(model.log),
         health=health_table(model).to_dict("records"),
         browser=catalogue.browser_data(model) if model.generators else None,
         tables=list(biases.tables(model)),

@@ -1,4 +1,4 @@
-"""A model's test figures beside those of its parts, the counting baselines and other models of the same split."""
+"""A model's test figures beside those of its scorers, the counting baselines and other models of the same split."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,18 +11,20 @@ from trierec.errors import TrieRecError
 from trierec.evaluation.results import PROTOCOLS, describe_protocol, describe_search, measure
 from trierec.model import Model
 from trierec.progress import Progress
+from trierec.ranking.evidence_fusion import COUNTS, EvidenceFusion
 from trierec.ranking.weighted_sum import WeightedSum
 from trierec.scorers.base import Catalogue
 from trierec.scorers.registry import scorer_class
 
 COUNTING = ("cooccurrence", "repeat", "popularity")
+EVIDENCE = {"cooccurrence": "co-occurrence", "content": "content similarity", "repeats": "repeats", "trends": "trends"}
 MOST_SCORES = 2_000_000_000
 """A baseline scores every item for every user. Past this many pairs, it is measured on a sample of the users."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """One ranker's metrics under one protocol. `role` is `model`, `part`, `other` or `baseline`."""
+    """One ranker's metrics. `role` is `model`, `frozen`, `scorer`, `other` or `baseline`."""
 
     name: str
     role: str
@@ -51,7 +53,7 @@ class Board:
 
 
 def boards(model: Model, against: Mapping[str, Model], progress: Progress) -> list[Board]:
-    """Return both protocols' tables, the model's own first.
+    """Return both protocols' tables, the model's own first. A baseline that already has a row gets no second.
 
     Raises:
         TrieRecError: A model of `against` was tested on another split.
@@ -65,19 +67,38 @@ def boards(model: Model, against: Mapping[str, Model], progress: Progress) -> li
     rivals = [(name, "other", other.results, _describe(other)) for name, other in against.items()]
     if model.users is not None:
         split = model.users.split
-        names = [name for name in COUNTING if name != model.name]
+        listed = {*model.results[PROTOCOLS[True]]["parts"], model.method, *(each.method for each in against.values())}
+        names = [name for name in COUNTING if name not in listed]
         rivals += [(name, "baseline", _count(model, split, name, progress), "baseline") for name in names]
     stored, found = bool(model.settings.data.exclude_seen), []
     for exclude_seen in (stored, not stored):
         key = PROTOCOLS[exclude_seen]
         rows = [Row(model.name, "model", "this model", model.results[key]["metrics"])]
-        rows += [Row(name, "part", "part, alone", each) for name, each in model.results[key]["parts"].items()]
+        rows += [_scorer_row(name, metrics) for name, metrics in model.results[key]["parts"].items()]
         for name, role, results, note in rivals:
             sample = f", on {results['users']:,} users" if results["users"] != model.results["users"] else ""
             rows.append(Row(name, role, note + sample, results[key]["metrics"]))
         protocol = describe_protocol(model.settings, model.results, exclude_seen)
+        if model.results.get("updated"):
+            protocol = "held out by the last update, " + protocol.partition(", ")[2]
         found.append(Board(exclude_seen, exclude_seen == stored, protocol, rows))
     return found
+
+
+def evidence_names(model: Model) -> list[str]:
+    """Return the kinds of evidence that the model's weighting reads, and then its further scorers."""
+    if not isinstance(fusion := model.fusion, EvidenceFusion):
+        return []
+    others = [name for name in list(model.scorers)[1:] if name != COUNTS]
+    kinds = fusion.counts.sources - {"content"} | {model.origins[name].kind for name in others}
+    found = [words for kind, words in EVIDENCE.items() if kind in kinds]
+    return found + [name for name in others if model.origins[name].kind not in EVIDENCE]
+
+
+def _scorer_row(name: str, metrics: dict[str, float]) -> Row:
+    if name in COUNTING:
+        return Row(name, "baseline", "baseline, and a scorer of this model", metrics)
+    return Row(name, "scorer", "a scorer of this model, alone", metrics)
 
 
 def _describe(model: Model) -> str:

@@ -1,4 +1,4 @@
-"""Learning curves, as SVG images."""
+"""The learning curves and the chart of a replay, as SVG images."""
 
 import base64
 import io
@@ -29,9 +29,9 @@ _STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Curve:
-    """One part's training: a picture as a data URL, the record of the round that was kept, and the time in all."""
+    """One scorer's training: a picture as a data URL, the record of the round that was kept, and the time in all."""
 
-    part: str
+    scorer: str
     image: str
     kept: dict[str, Any]
     epochs: float
@@ -39,16 +39,34 @@ class Curve:
 
 
 def curves(log: list[dict[str, Any]]) -> list[Curve]:
-    """Draw each part that has records, in the order in which they were trained."""
-    by_part = defaultdict(list)
+    """Draw each scorer that has records, in the order in which they were trained."""
+    by_scorer = defaultdict(list)
     for record in log:
-        by_part[record["part"]].append(record)
+        by_scorer[record["part"]].append(record)
     found = []
-    for part, records in by_part.items():
+    for scorer, records in by_scorer.items():
         kept = next((each for each in reversed(records) if each["best"]), records[-1])
         seconds = sum(each["seconds"] for each in records)
-        found.append(Curve(part, _draw(records, kept), kept, records[-1]["epoch"], seconds))
+        found.append(Curve(scorer, _draw(records, kept), kept, records[-1]["epoch"], seconds))
     return found
+
+
+def staleness_chart(ends: list[str], live: list[float], frozen: list[float]) -> str:
+    """Draw the NDCG@10 of the live and the frozen model in successive periods, and return it as a data URL."""
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(5.4, 2.9))
+        figure.subplots_adjust(left=0.1, right=0.96, top=0.9, bottom=0.2)
+        axes, places = figure.subplots(), range(len(ends))
+        axes.fill_between(places, live, frozen, color=ACCENT, alpha=0.08, linewidth=0)
+        axes.plot(places, live, "o-", color=ACCENT, label="Live", clip_on=False)
+        axes.plot(places, frozen, "s--", color=WARM, label="Frozen", markersize=4, clip_on=False)
+        axes.set_xticks(places, [each.replace(" ", "\n") for each in ends])
+        axes.set_xlabel("End of the period")
+        axes.set_ylim(0, 1.1 * max(*live, *frozen) or 1)
+        axes.set_title("NDCG@10", loc="left", fontsize=9, color=INK)
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+        figure.legend(loc="upper right", ncols=2, frameon=False, labelcolor=INK)
+        return _data_url(figure)
 
 
 def _draw(records: list[dict[str, Any]], kept: dict[str, Any]) -> str:
@@ -67,6 +85,10 @@ def _draw(records: list[dict[str, Any]], kept: dict[str, Any]) -> str:
             axes.margins(0.05, 0.15)
         panels[-1].set_xlabel("Epoch")
         panels[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        svg = io.BytesIO()
-        figure.savefig(svg, format="svg", metadata={"Date": None})
+        return _data_url(figure)
+
+
+def _data_url(figure: Figure) -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
