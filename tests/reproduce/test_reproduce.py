@@ -6,8 +6,10 @@ import shops
 
 from trierec import Recommender, TrieRecError
 from trierec.config.methods import METHODS
-from trierec.reproduce import paper, reproduce, runs, schedule, write_tables
+from trierec.config.presets import resolve
+from trierec.reproduce import load_plugin, paper, reproduce, runs, schedule, write_tables
 from trierec.scorers.generator.encodings import ENCODINGS
+from trierec.scorers.registry import SCORERS
 
 QUICK = shops.TINY | {"training.epochs": 1, "tokenizer.epochs": 2}
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sibling_bias.py"
@@ -47,6 +49,53 @@ def test_a_row_equals_the_same_model_trained_alone(data, tmp_path, trained):
     alone = Recommender("generative", "tiger+trierec", settings=paper.PROTOCOL | QUICK)
     alone.fit(data / "interactions.parquet", data / "items.parquet")
     assert row.loc["tiger+trierec", "ndcg@10"] == pytest.approx(alone.evaluate()["ndcg@10"].item())
+
+
+@pytest.mark.parametrize("preset", ["default", "generative", "paper"])
+def test_no_row_of_the_paper_gets_our_extensions(preset):
+    for name in {name for table in paper.TABLES for name in paper.rows(table)}:
+        settings = resolve(preset, name, paper.PROTOCOL)
+        ensemble, model = settings.ensemble, settings.model
+        assert len(ensemble.tries) + ensemble.dense + len(ensemble.scorers) == 1
+        assert not (settings.evidence.sources or ensemble.habits or settings.training.catch_up or settings.search.exact)
+        if ensemble.tries:
+            assert not (model.distillation or model.item_vectors or model.popularity_prior)
+            assert not (model.child_softmax or model.tre_cross_attention)
+            assert runs._reads_only_ids(settings)
+
+
+def test_a_row_trains_one_network_once_and_keeps_no_places_for_cold_items(data, tmp_path, trained, monkeypatch):
+    shops.vectors(60).to_parquet(data / "items.parquet")
+    models, fit = [], runs.Run._fit
+    monkeypatch.setattr(runs.Run, "_fit", lambda *given: models.append(fit(*given)) or models[-1])
+    reproduce(tmp_path / "out", [data], ["tiger"], settings=QUICK)
+    model = models[-1]._trained
+    assert list(model.scorers) == list({record["part"] for record in model.log}) == ["generator-ids"]
+    assert model.weighting is None and not model.results["refitted"] and not model.results["exact"]
+    unsold = model.items["item_id"].str[1:].astype(int).to_numpy() >= 40
+    assert unsold.sum() == 20
+    assert unsold[list(model.users.ranked["seen_kept"].explode())].mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    "change", [{"model.distillation": 0.5}, {"model.item_vectors": True}, {"evidence.sources": ["content"]}]
+)
+def test_a_row_that_reads_more_than_ids_does_not_take_shared_ones(change):
+    assert not runs._reads_only_ids(resolve("generative", "tiger", change))
+
+
+def test_an_edit_to_a_plugins_scorer_changes_the_version_of_its_runs(tmp_path, request):
+    request.addfinalizer(lambda: (METHODS.pop("mine"), SCORERS.pop("mine")))
+    plugin, versions = tmp_path / "mine.py", []
+    for power in (1, 2):
+        plugin.write_text(
+            "from trierec import Scorer, register_scorer\n"
+            f"class Mine(Scorer):\n    power = {power}\n"
+            "register_scorer('mine', Mine)\n"
+        )
+        load_plugin(plugin)
+        versions.append(runs.outside_version(resolve("generative", "mine")))
+    assert versions[0] != versions[1]
 
 
 def test_a_run_is_repeated_only_when_its_data_settings_or_code_change(data, tmp_path, trained, monkeypatch):

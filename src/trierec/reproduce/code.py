@@ -18,17 +18,18 @@ from trierec.errors import TrieRecError, look_up
 from trierec.reproduce.records import digest
 from trierec.scorers.generator.encodings import ENCODINGS
 from trierec.scorers.generator.losses import LOSSES
+from trierec.scorers.registry import scorer_class
 from trierec.semantic_ids.quantizers import find_quantizer
 
 _DECISIVE = (
     *("config", "data", "evaluation", "ranking", "scorers", "semantic_ids", "training"),
-    *("devices.py", "model.py", "recommender.py", "reproduce/runs.py"),
+    *("devices.py", "model.py", "recommender.py", "reproduce/runs.py", "updates/cold_start.py"),
 )
 """The source that can change a figure. An edit to the command line or the tables repeats no run."""
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
-    """Run a Python file that registers encodings, tokenizers, losses and methods.
+    """Run a Python file that registers encodings, tokenizers, losses, scorers and methods.
 
     Raises:
         TrieRecError: The file is missing, or raised an exception.
@@ -61,11 +62,12 @@ def outside_version(settings: Settings) -> str:
     """Return a hash of the source of the classes from outside the package that some settings use.
 
     Raises:
-        TrieRecError: The settings name an encoding, a loss or a tokenizer that is not registered.
+        TrieRecError: The settings name an encoding, a loss, a tokenizer or a scorer that is not registered.
     """
     used: list[type] = [find_quantizer(settings.tokenizer.method)]
     used += [look_up(ENCODINGS, name, "encoding") for name in settings.model.encodings]
     used += [look_up(LOSSES, name, "loss") for name in settings.model.losses]
+    used += [scorer_class(kind) for kind in settings.ensemble.scorers]
     classes = [base for each in used for base in each.__mro__ if base not in nn.Module.__mro__]
     return digest(*(_source(each) for each in classes if each.__module__.partition(".")[0] not in ("trierec", "abc")))
 

@@ -30,8 +30,8 @@ def tables(summary: Summary, lines: pd.DataFrame) -> list[Table]:
     found = [] if summary.gains.empty else [_gain_table(summary.gains)]
     header = ["Model", *(text for name in paper.METRICS.values() for text in (name, "Paper")), "Seeds", "Seconds"]
     titles = {str(number): title for number, title in paper.TABLES.items()}
-    for (table, dataset), part in lines.groupby(["table", "dataset"], sort=False):
-        rows = [[*header, "Set-up"], *map(_row, part.to_dict("records"))]
+    for (table, dataset), group in lines.groupby(["table", "dataset"], sort=False):
+        rows = [[*header, "Set-up"], *map(_row, group.to_dict("records"))]
         title = f"{titles.get(table, 'Other rows')}, on {dataset}"
         found.append(Table(title, rows if summary.mixed else [row[:-1] for row in rows]))
     return found

@@ -59,9 +59,7 @@ class Run:
         """Train, test and time the model."""
         settings, data = self.settings, self.benchmark.data
         ids, tokenizer_seconds = data.semantic_ids, None
-        # Dense scorers and further tries read more than the IDs, so such a model makes its own.
-        alone = settings.ensemble.tries == ["content"] and not settings.ensemble.dense
-        if alone and not settings.model.distillation and self.benchmark.source != "ids":
+        if _reads_only_ids(settings) and self.benchmark.source != "ids":
             ids = self.semantic_ids(device, progress)
             tokenizer_seconds = ids.attrs["seconds"]
         started, cpu_started = time.perf_counter(), time.process_time()
@@ -95,6 +93,7 @@ class Run:
             settings.model_copy(update={"model": ModelSettings(), "search": SearchSettings(test_users=1)}),
             {f"training.{name}": getattr(TrainingSettings(), name) for name in own}
             | dict.fromkeys(("model.history", "model.encoder_layers", "model.decoder_layers"), 1)
+            | {"training.catch_up": False}
             | {"training.steps": settings.training.steps | {f"generator-{self.benchmark.source}": 1}},
         )
         path = cache_dir() / "semantic-ids" / f"{self.key(brief)}.parquet"
@@ -112,6 +111,13 @@ class Run:
             self.preset, self.model, self.seed, flatten(settings.model_dump()), device=device, progress=progress
         )
         return model.fit(self.benchmark.data.interactions, self.benchmark.data.items, semantic_ids=ids)
+
+
+def _reads_only_ids(settings: Settings) -> bool:
+    """Tell whether a model is a lone generator. With a teacher, evidence or other scorers, it makes its own IDs."""
+    ensemble, model = settings.ensemble, settings.model
+    others = ensemble.dense or ensemble.scorers or ensemble.habits or settings.evidence.sources
+    return ensemble.tries == ["content"] and not (others or model.distillation or model.item_vectors)
 
 
 def _latency(model: Recommender) -> float:
