@@ -63,7 +63,7 @@ def test_a_loaded_model_makes_its_automatic_choices_afresh_and_keeps_the_users(t
     Recommender(model="popularity", settings={"data.baskets": False}).fit(shops.planted()).save(tmp_path)
     loaded = Recommender.load(tmp_path)
     assert loaded.settings.data.exclude_seen
-    data = loaded.fit(REPEATING.assign(timestamp=REPEATING.index // 2)).settings.data
+    data = loaded.fit(REPEATING.assign(timestamp=REPEATING.index)).settings.data
     assert (data.exclude_seen, data.real_times, data.baskets) == (False, False, False)
     assert "data.baskets" not in loaded._trained.automatic
 
@@ -77,20 +77,15 @@ def test_a_saved_model_keeps_its_answers_when_a_default_changes(tmp_path, monkey
 
 
 def test_shuffled_ties_hide_the_order_of_ids_and_tied_targets_are_reported_apart(command, tmp_path):
-    # Each user's items are random, and stand in the file in the order of their IDs.
-    rows = [np.sort(np.random.default_rng(user).permutation(40)[:8]) for user in range(400)]
-    log = shops.log_of(rows).assign(timestamp=1.7e9)
+    # Each user has a run of items at one timestamp, and the file lists them in the order of their IDs.
+    log = shops.planted(users=400).assign(timestamp=1.7e9)
     log.loc[log.index % 80 == 7, "timestamp"] += 1
-    settings = {"data.baskets": False}
     plain, shuffled = (
-        shops.fit(log, model="cooccurrence", settings=settings | {"data.shuffle_ties": each}) for each in (False, True)
+        shops.fit(log, model="cooccurrence", settings={"data.baskets": False, "data.shuffle_ties": each})
+        for each in (False, True)
     )
-    assert (
-        plain.evaluate().attrs["groups"]["tied"]["recall@10"]
-        > 0.7
-        > 0.4
-        > shuffled.evaluate().attrs["groups"]["tied"]["recall@10"]
-    )
+    tied = [each.evaluate().attrs["groups"]["tied"]["ndcg@10"] for each in (plain, shuffled)]
+    assert tied[0] > 0.95 and tied[1] < 0.85
     plain.save(tmp_path)
     assert "On the 40 targets later than the timestamp before (untied)" in command("evaluate", tmp_path).out
 

@@ -13,10 +13,11 @@ from trierec.config.presets import flatten
 from trierec.config.settings import Settings
 from trierec.scorers.generator.losses import LOSSES, Loss
 
-SECTIONS = ("data", "model", "dense", "training", "ensemble", "search")
-"""Those of `text` and `tokenizer` are tested with the tokenizer."""
+SECTIONS = ("data", "model", "dense", "training", "ensemble", "search", "evidence", "counting", "cold_start")
+"""Those of `text` and `tokenizer` are tested with the tokenizer, and the others with what they govern."""
 
 SHARED = shops.TINY | {"training.epochs": 1, "tokenizer.levels": 2, "search.beam": 10, "search.candidates": 10}
+SHARED |= {"evidence.sources": [], "training.catch_up": False}
 COUNTER = SHARED | {"ensemble.tries": [], "ensemble.dense": 0, "ensemble.scorers": ["cooccurrence"]}
 DENSE = COUNTER | {"ensemble.dense": 1, "ensemble.scorers": [], "dense.negatives": 1000}
 GENERATOR = DENSE | {
@@ -31,6 +32,7 @@ GENERATOR = DENSE | {
     "model.item_vectors": False,
     "training.optimizer": "muon",
 }
+EVIDENCE = COUNTER | {"ensemble.scorers": [], "evidence.sources": ["cooccurrence", "content", "trends"]}
 FUSED = GENERATOR | {"ensemble.scorers": ["cooccurrence"]}
 
 CHANGES = [
@@ -51,6 +53,15 @@ CHANGES = [
             "ensemble.scorers": ["popularity"],
             "ensemble.dense": 1,
             "ensemble.habits": True,
+            "evidence.sources": ["trends"],
+            "evidence.history": 2,
+            "evidence.age_decay": 0.3,
+            "evidence.reach": 2,
+            "evidence.gap_decay": 0.3,
+            "counting.backward": 0.1,
+            "counting.neighbours": 2,
+            "counting.pair_floor": 0.3,
+            "training.catch_up": True,
             "ensemble.tries": ["content"],
             "search.test_users": 7,
         },
@@ -89,6 +100,7 @@ CHANGES = [
             "training.validation_users": 7,
             "training.precision": "bfloat16",
             "search.beam": 40,
+            "search.exact": True,
             "search.precision": "bfloat16",
         },
     ),
@@ -112,6 +124,36 @@ CHANGES = [
         },
     ),
     (FUSED, {"ensemble.validation_users": 7, "search.candidates": 40, "search.scan_limit": 5}),
+    (GENERATOR | {"evidence.sources": ["cooccurrence"]}, {"model.evidence_prior": False}),
+    (COUNTER | {"ensemble.scorers": ["habit"]}, {"counting.habit_floor": 0.7, "counting.forgetting": 0.1}),
+    (
+        EVIDENCE,
+        {
+            "data.real_times": False,
+            "evidence.candidates": 3,
+            "evidence.content_neighbours": 2,
+            "evidence.content_temperature": 0.6,
+            "evidence.half_lives": [3],
+            "evidence.width": 6,
+            "evidence.epochs": 100,
+            "evidence.replayed_events": 10,
+        },
+    ),
+    (EVIDENCE | {"data.split": "time", "search.replay_requests": 9}, {"search.replay_requests": 5}),
+    (
+        COUNTER | {"ensemble.scorers": ["content"], "data.row_rules": {"item_id": {"not_in": ["i1", "i2", "i3"]}}},
+        {
+            "cold_start.neighbours": 1,
+            "cold_start.share": 0.1,
+            "cold_start.least_share": 0.09,
+            "cold_start.most_share": 0.01,
+        },
+    ),
+    (
+        COUNTER | {"data.event_column": "kind"},
+        {"data.target_events": ["buy"], "data.seen_events": ["buy"], "data.negative_events": ["look"]},
+    ),
+    (EVIDENCE | {"data.event_column": "kind"}, {"data.event_types": ["other", "look", "buy"]}),
 ]
 CASES = {key: (base, value) for base, changes in CHANGES for key, value in changes.items()}
 
@@ -147,6 +189,7 @@ def events():
         substitute=random.permutation(log["item_id"].to_numpy()),
         delivered=random.permutation(log["timestamp"].to_numpy()),
         quantity=random.integers(6, size=len(log)),
+        kind=random.choice(["look", "buy"], len(log)),
     )
 
 
@@ -157,8 +200,9 @@ def outcome(model):
         model.recommend(),
         model.evaluate().select_dtypes("number"),
         model.training_log.filter(["validation_ndcg@10"]),
+        model.replayed,
     ]
-    return [table.to_csv() for table in tables]
+    return [table.to_csv() for table in tables if table is not None]
 
 
 @functools.cache
@@ -224,7 +268,7 @@ def test_the_reading_setting_has_an_effect(key, tmp_path):
         (GENERATOR | {"model.losses": ["nothing"]}, "no loss 'nothing'"),
         (GENERATOR | {"training.steps": {"generator-vector": 2}}, "Did you mean 'generator-vectors'"),
         (COUNTER | {"ensemble.scorers": ["popular"]}, "Did you mean 'popularity'"),
-        (COUNTER | {"ensemble.scorers": []}, "no parts"),
+        (COUNTER | {"ensemble.scorers": []}, "no scorers"),
         (DENSE | {"dense.heads": 5}, "multiple of dense.heads"),
     ],
 )

@@ -79,4 +79,4 @@ class ColdStartSettings(Section):
     """The smallest share of those places that they get."""
 
     most_share: float = Field(default=0.1, ge=0, le=1)
-    """The largest share."""
+    """The largest share. With 0, cold items get no help."""

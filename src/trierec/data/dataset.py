@@ -77,7 +77,7 @@ def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | No
     summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes + _outliers(sequences, users)} | summarise(
         split, items, users
     )
-    return Dataset(items, users, split, summary, {"data.event_types": names})
+    return Dataset(items, users, split, summary, log.chosen | {"data.event_types": names})
 
 
 def _outliers(sequences: Sequences, users: pd.Series) -> list[str]:

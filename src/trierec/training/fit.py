@@ -51,7 +51,8 @@ def fit(
     readers = [kind for kind in further_scorers(settings, True) if scorer_class(kind).reads_content]
     if not (settings.ensemble.tries or settings.ensemble.dense or readers):
         content = Content([])
-    content = content.encoded(dataset.items, settings.text.encoder, str(device), progress)
+    settings = override(settings, content.chosen(dataset.items, settings.text))
+    content = content.encoded(dataset.items, settings.text, str(device), progress)
     features, training = Features.of(content), split.types.positive(split.training)
     networks = NetworkTrainer(settings, training, split.validation, seed, progress, clock, checkpoints)
     scorers, origins = ScorerTrainer(networks, dataset.items, content, features, device).train_all()
@@ -81,7 +82,7 @@ def fit(
         results={},
         log=networks.log,
     )
-    tested = with_cold_start(_as_of(model, dataset, split.cuts[:, 0]))
+    whole, tested = model, with_cold_start(_as_of(model, dataset, split.cuts[:, 0]))
     results, ranked = processes.from_leader(lambda: measure(tested.fusion, split, progress))
     learned, short = split.cuts[:, 0], gentler(settings, CATCH_UP_EPOCHS)
     if clock is not None:
@@ -92,9 +93,7 @@ def fit(
         if settings.training.catch_up:
             model, learned = continued(model, model.users.events, learned, short, seed, progress), split.cuts[:, 1]
         results["replay"] = processes.from_leader(lambda: _replay_test(model, dataset, progress))
-    model = replace(
-        model, users=Users(dataset.users, split, ranked), results=results, newest=split.sequences.newest_time()
-    )
+    model = replace(whole, scorers=model.scorers, users=Users(dataset.users, split, ranked), results=results)
     if settings.training.catch_up:
         model = continued(model, split.sequences, learned, short, seed, progress)
         model = replace(model, results=results | {"refitted": True})
@@ -106,7 +105,7 @@ def _as_of(model: Model, dataset: Dataset, ends: np.ndarray) -> Model:
     split = dataset.split
     events = split.sequences.take(np.arange(len(ends)), 0, ends)
     users = Users(dataset.users, Split(events, np.stack([ends, ends], 1), split.baskets, split.types), pd.DataFrame())
-    return replace(model, users=users, newest=events.newest_time())
+    return replace(model, users=users, newest=events.newest_time(), trending=model.trending_of(events))
 
 
 def _replay_test(model: Model, dataset: Dataset, progress: Progress) -> dict[str, Any]:

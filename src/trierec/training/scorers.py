@@ -124,7 +124,7 @@ class ScorerTrainer:
             tokenizer = ItemTokenizer(self.settings.tokenizer, self.networks.seed + twin, str(self.device))
             fields, vectors = None, self.content.vectors
             if tokenizer.needs_fields:
-                fields = self.content.fields(self.items, self.settings.text.encoder, str(self.device), progress)
+                fields = self.content.fields(self.items, self.settings.text, str(self.device), progress)
             if tokenizer.needs_behaviour:
                 behaviour = self._tokenizer_vectors()
             if source == "behaviour":

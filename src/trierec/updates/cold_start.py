@@ -19,8 +19,10 @@ def with_cold_start(model: Model) -> Model:
     """Return a model in which the items without events, unsold or added later, get their share of the lists."""
     # Without live counts, an added item's events do nothing for it until the networks have trained on them.
     added = (np.arange(len(model.items)) >= len(model.items) - model.added_items) & (model.weighting is None)
-    items = np.flatnonzero((model.counts == 0) & (added | (model.trending == 0)))
-    if model.features is None or not len(items):
+    # The paper's methods rank their own catalogue as the paper does.
+    unsold = (model.trending == 0) & (model.method is None and model.preset != "paper")
+    items = np.flatnonzero((model.counts == 0) & (added | unsold))
+    if model.features is None or not len(items) or not model.settings.cold_start.most_share:
         return replace(model, cold=None)
     content = model.features.values
     neighbours = nearest(content, items, np.flatnonzero(model.counts), model.settings.cold_start.neighbours)

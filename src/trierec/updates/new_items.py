@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from trierec.config.tokenizer import TextSettings
 from trierec.data.catalogues import read_embeddings, read_semantic_ids
 from trierec.data.dataset import hashes
 from trierec.data.ids import IdIndex
@@ -119,8 +120,8 @@ class NewItems:
         return np.arange(len(self.model.items), len(self.items))
 
     @property
-    def _encoder(self) -> tuple[str, str]:
-        return self.model.settings.text.encoder, str(self.model.fusion.device)
+    def _encoder(self) -> tuple[TextSettings, str]:
+        return self.model.settings.text, str(self.model.fusion.device)
 
     @cached_property
     def _described(self) -> np.ndarray:
