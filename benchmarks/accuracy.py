@@ -1,12 +1,12 @@
 """Train and test models with `trierec train`, and compare them with their rivals.
 
-    python benchmarks/accuracy.py train DATA WORK beauty default sasrec control --seed 0
+    python benchmarks/accuracy.py train DATA WORK beauty default sasrec without-network --seed 0
     python benchmarks/accuracy.py compare WORK
     python benchmarks/accuracy.py table
 
 DATA has a folder for each data set. Models are saved in WORK, where `compare` finds them. Time and memory are those of
-the whole command; they include encoding the text only if it was not in the cache. The control is an ensemble of dense
-scorers alone, with as many of them as --control-scorers says. `without-generators` is the default less its generators.
+the whole command; they include encoding the text only if it was not in the cache. A model is a preset, a name for
+--model, or one of the ABLATIONS of the default.
 """
 
 import argparse
@@ -28,7 +28,13 @@ HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "accuracy.json"
 PROTOCOLS = {"seen_dropped": True, "seen_kept": False}
 METRICS = ["recall@10", "ndcg@10"]
-RIVALS = ("sasrec", "control", "without-generators", "repeat")
+ABLATIONS = {
+    "without-network": ["ensemble.tries=[]"],
+    "without-evidence": ["evidence.sources=[]", "ensemble.habits=false"],
+    "without-encodings": ["model.encodings=[]", "model.tre_cross_attention=false"],
+    "flat-softmax": ["ensemble.tries=[]", "ensemble.dense=1"],
+}
+RIVALS = ("sasrec", "repeat", *ABLATIONS)
 
 DATA_SETS = {
     "beauty": "{}/beauty/interactions.parquet --items {}/beauty/items.parquet",
@@ -41,17 +47,18 @@ DATA_SETS = {
 """Only the inputs and the protocol differ between data sets."""
 
 
-def choice(model, control_scorers):
-    if model == "without-generators":
-        return ["--set", "ensemble.tries=[]"]
-    if model == "control":
-        parts = ["ensemble.tries=[]", "ensemble.scorers=[]", f"ensemble.dense={control_scorers}"]
-        return [word for each in parts for word in ("--set", each)]
+def assignments(settings):
+    return [word for each in settings for word in ("--set", each)]
+
+
+def choice(model):
+    if model in ABLATIONS:
+        return assignments(ABLATIONS[model])
     return ["--preset" if model in ("default", "generative") else "--model", model]
 
 
-def figures(recommender, beam=None):
-    tables = {name: recommender.evaluate(exclude, beam=beam) for name, exclude in PROTOCOLS.items()}
+def figures(recommender):
+    tables = {name: recommender.evaluate(exclude) for name, exclude in PROTOCOLS.items()}
     return {name: table.set_index("model")[METRICS].round(5).to_dict("index") for name, table in tables.items()}
 
 
@@ -66,7 +73,7 @@ def train(args):
     for model in args.models:
         name = f"{args.data_set}.{model}.{args.seed}"
         folder, inputs = args.work.resolve() / name, DATA_SETS[args.data_set].split()
-        words = [*inputs, *choice(model, args.control_scorers), "--seed", str(args.seed)]
+        words = [*inputs, *choice(model), *assignments(args.set), "--seed", str(args.seed)]
         command = [sys.executable, "-m", "trierec", "train", *(word.replace("{}", str(args.data)) for word in words)]
         started = time.perf_counter()
         with subprocess.Popen([*command, "--out", folder], cwd=HERE.parent) as process:
@@ -78,7 +85,7 @@ def train(args):
             "command": " ".join(["trierec train", *words]).replace("{}", "DATA"),
             "protocol": recommender.evaluate()["protocol"][0],
             **figures(recommender),
-            **({f"beam {args.beam}": figures(recommender, args.beam)} if args.beam else {}),
+            "groups": recommender.evaluate().attrs["groups"],
             "minutes": round(seconds / 60, 2),
             "processor_minutes": round((usage.ru_utime + usage.ru_stime) / 60, 2),
             "peak_megabytes": usage.ru_maxrss // 1024,
@@ -121,10 +128,9 @@ def main():
     trainer.add_argument("data", type=lambda text: Path(text).resolve())
     trainer.add_argument("work", type=Path)
     trainer.add_argument("data_set", choices=DATA_SETS)
-    trainer.add_argument("models", nargs="+", help="a preset, control, without-generators, or a name for --model")
+    trainer.add_argument("models", nargs="+", help="a preset, an ablation, or a name for --model")
     trainer.add_argument("--seed", type=int, default=0)
-    trainer.add_argument("--beam", type=int, help="also measure with this beam")
-    trainer.add_argument("--control-scorers", type=int, default=7)
+    trainer.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a further setting")
     comparer.add_argument("work", type=Path)
     for each, action in ((trainer, train), (comparer, compare), (printer, table)):
         each.set_defaults(action=action)

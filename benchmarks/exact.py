@@ -2,7 +2,7 @@
 
     python benchmarks/exact.py MODEL
 
-MODEL is one generator, saved with its histories. Brute force scores every item. It is the faster of two ways: a beam
+MODEL is saved with its histories, and its generator is searched alone. Brute force is the faster of two ways: a beam
 as wide as the catalogue, which decodes each prefix once, in batches of 1 or of 8. Seen items are dropped. Times
 include reading the histories, and are medians over rounds in which the contenders take turns.
 """
@@ -21,6 +21,7 @@ import torch
 
 from trierec.memory import keep_freed_memory
 from trierec.ranking.fusion import FUSED
+from trierec.ranking.weighted_sum import WeightedSum
 from trierec.scorers.filters import blocking
 from trierec.storage import codec
 
@@ -50,10 +51,11 @@ def main():
 
     keep_freed_memory()
     model = codec.load(args.folder, torch.device("cpu"))
-    histories, exact = model.users.split.test.sample(args.users).histories, model.fusion.made_exact()
+    alone = WeightedSum.alone(next(iter(model.generators.values())), model.settings.search)
+    histories, exact = model.users.split.test.sample(args.users).histories, alone.made_exact()
 
     def beam(width):
-        return replace(model.fusion, settings=model.settings.search.model_copy(update={"beam": width}))
+        return replace(alone, settings=model.settings.search.model_copy(update={"beam": width}))
 
     times, differing = [], 0
     for number in range(args.rounds):
@@ -61,8 +63,8 @@ def main():
         rows = np.arange(64) + 64 * number
         brute = [top(beam(len(model.items)), histories.take(rows), size) for size in (1, 8)]
         differing += int((np.abs(brute[0][1] - scores[rows]) > 1e-4).any(1).sum())
-        alone = top(exact, histories.take(rows), 1)[2]
-        times.append((exact_ms, min(each[2] for each in brute), alone, brute[0][2]))
+        single = top(exact, histories.take(rows), 1)[2]
+        times.append((exact_ms, min(each[2] for each in brute), single, brute[0][2]))
     exact_ms, brute_ms, alone_ms, brute_alone_ms = map(statistics.median, zip(*times, strict=True))
     result = {
         "model": model.name,

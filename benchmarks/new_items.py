@@ -60,7 +60,8 @@ def main():
         if recommender.items["item_id"].isin(withheld).any():
             parser.error(f"{args.model_folder} already has withheld items. Name a new folder.")
     else:
-        recommender = Recommender(args.preset, settings={"training.epochs": args.epochs})
+        # Catching up would train on the targets.
+        recommender = Recommender(args.preset, settings={"training.epochs": args.epochs, "training.catch_up": False})
         recommender.fit(log[~log["item_id"].isin(withheld)], items[~is_withheld])
         if args.model_folder:
             recommender.save(args.model_folder)

@@ -19,10 +19,11 @@ def compare(
     exclude_seen: ExcludeSeen = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write each user's ranks; the suffix is the format.")
+        str | None, typer.Option(metavar="FILE", help="Write each user's ranks; the suffix is the format.")
     ] = None,
 ) -> None:
     """Show models side by side, each against the first, with 95% intervals."""
+    from trierec.data.io.tables import describe
     from trierec.data.io.writing import check_writable, write_table
 
     if out is not None:
@@ -37,7 +38,7 @@ def compare(
         _print(found)
     if out is not None:
         write_table(found.ranks, out)
-        print(f"Wrote {len(found.ranks):,} ranks to {out}", file=sys.stderr)
+        print(f"Wrote {len(found.ranks):,} ranks to {describe(out, 'the table')}", file=sys.stderr)
 
 
 def _print(found: "Comparison") -> None:

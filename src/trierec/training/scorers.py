@@ -135,7 +135,8 @@ class ScorerTrainer:
         catalogue = replace(self.catalogue, content=table, codes=from_leader(lambda: codes))
         generator = cast(Generator, self._built(name, "generator", self.settings, catalogue))
         teacher, prior = self.dense(0) if self.settings.model.distillation else None, None
-        if self.settings.model.evidence_prior and "cooccurrence" in self.settings.evidence.sources:
+        scannable = len(self.items) <= self.settings.search.scan_limit
+        if self.settings.model.evidence_prior and "cooccurrence" in self.settings.evidence.sources and scannable:
             prior = EvidencePrior(self.settings, self.networks.training, len(self.items)).to(self.device)
         objective = Objective(generator, teacher, prior) if teacher or prior else None
         return self.networks.train(name, generator, objective), Origin("generator", source, tokenizer)
