@@ -15,8 +15,14 @@ def pick_device(name: str = "auto") -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError):
+    except (RuntimeError, AssertionError, TypeError, ImportError):
         raise TrieRecError(f"The device {name!r} is not available here. Use auto or cpu.") from None
+
+
+def check_trainable(device: torch.device) -> None:
+    """Refuse Apple's GPUs, which lack float64 and some of the operations that training needs."""
+    if device.type == "mps":
+        raise TrieRecError("A model cannot be trained on the device 'mps'. Use auto or cpu.")
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
@@ -25,7 +31,7 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
         return precision == "bfloat16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @contextmanager
@@ -36,5 +42,7 @@ def seeded(*seeds: int, device: torch.device | None = None) -> Iterator[None]:
     with torch.random.fork_rng(devices=[device] if on_cuda else []):
         torch.default_generator.manual_seed(seed)
         if on_cuda:
-            torch.cuda.manual_seed(seed)
+            # This seeds only the current GPU, which need not be the one that was named.
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
         yield

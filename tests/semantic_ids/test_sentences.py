@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from trierec.config.tokenizer import TextSettings
 from trierec.errors import TrieRecError
@@ -46,6 +47,12 @@ def test_the_real_encoder_puts_like_texts_together_in_silence(capfd):
     assert vectors.dtype == np.float32
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
     assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.3
+
+
+@pytest.mark.parametrize(("device", "dtype"), [("cpu", torch.float32), ("cuda", torch.float16)])
+def test_a_half_precision_encoder_is_widened_on_a_cpu(monkeypatch, device, dtype):
+    monkeypatch.setattr("sentence_transformers.SentenceTransformer", lambda *_, **__: torch.nn.Linear(2, 2).half())
+    assert sentences._load("half", device).weight.dtype == dtype
 
 
 def test_each_text_is_encoded_once(recorder):

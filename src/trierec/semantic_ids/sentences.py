@@ -104,7 +104,9 @@ def _load(encoder: str, device: str) -> Any:
 
     try:
         with _quiet():
-            return SentenceTransformer(str(_folder(encoder) or encoder), device=device)
+            model = SentenceTransformer(str(_folder(encoder) or encoder), device=device)
+        # A model that was saved in half precision loads so, which is slow and coarse on a CPU.
+        return model.float() if device == "cpu" else model
     except Exception as error:  # The hub, the file readers and the tokenizers each raise types of their own.
         cause = str(error).strip().partition("\n")[0][:200]
         raise TrieRecError(

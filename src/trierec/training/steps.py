@@ -1,8 +1,10 @@
 """One optimizer step, in one process or in several."""
 
+import inspect
 import math
 import time
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +34,10 @@ class Stepper:
             model, settings.optimizer, settings.learning_rate, settings.weight_decay, dtype, settings.embedding_rate
         )
         if processes.count() > 1:
-            self._loss = DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+            # Buffers never change in training. The option that says so has had two names.
+            renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+            no_buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+            self._loss = DistributedDataParallel(model, find_unused_parameters=True, **no_buffers)
 
     def __call__(self, batch: Batch, rate: float) -> float:
         """Take one step and return its loss. Weights are left alone if the loss or its gradient is not finite."""
