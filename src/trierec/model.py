@@ -86,6 +86,8 @@ class Model:
         added_items: How many of the last items came after the first training.
         cold: The items that have no events yet, if the model has content to rank them by.
         weights: In a fused model that was first saved in format 1, each scorer's weight in a fixed sum.
+        removed: The IDs that were removed by name, as `spell` writes them. After a restore, `items` may lack some.
+        journal_mark: The token of the last record of a server's journal that an update has folded in.
     """
 
     preset: str
@@ -109,6 +111,8 @@ class Model:
     added_items: int = 0
     cold: ColdStart | None = None
     weights: dict[str, float] = field(default_factory=dict)
+    removed: frozenset[str] = frozenset()
+    journal_mark: str | None = None
 
     @property
     def name(self) -> str:

@@ -4,27 +4,27 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from trierec.arguments import as_folder, as_settings, require
 from trierec.config.presets import override, resolve
 from trierec.config.settings import Settings
 from trierec.data.ids import id_list
 from trierec.data.io.tables import Source
-from trierec.devices import pick_device
+from trierec.devices import check_trainable, pick_device
 from trierec.errors import TrieRecError
 from trierec.evaluation import replay as replays
-from trierec.evaluation import results
+from trierec.evaluation.figures import figures_of
 from trierec.inference.recommend import Predictor
-from trierec.inference.requests import requests_for
+from trierec.inference.requests import queries_for
 from trierec.inference.tables import health_table, recommendations_table, semantic_id_table
 from trierec.model import Model
 from trierec.progress import Progress, silent
-from trierec.storage import codec, folder
+from trierec.storage import codec, folder, versions
 from trierec.training import processes
 from trierec.training.checkpoints import Checkpoints
 from trierec.training.fit import fit, run_key
@@ -33,6 +33,7 @@ from trierec.updates import catalogue
 from trierec.updates.live import Observed, Observer
 from trierec.updates.live_rows import read_live, read_moment
 from trierec.updates.nightly import Update, update
+from trierec.updates.provenance import Provenance
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Recommender:
         model: A method of the paper, such as `tiger+trierec` or `sasrec`. The preset then sets only size and budget.
         seed: The same seed gives the same model on the same machine.
         settings: Changes to the preset, such as `{"training.epochs": 20}`.
-        device: `auto`, `cpu`, `cuda` or any other name that PyTorch knows.
+        device: `auto`, `cpu`, `cuda`, or one GPU of several, such as `cuda:1`.
         progress: Called with a task's name, the units done and the units in all.
 
     Raises:
@@ -66,12 +67,15 @@ class Recommender:
     ) -> None:
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
             raise TrieRecError(f"The seed must be a whole number from 0 to {2**31 - 1}, not {seed!r}.")
+        require(isinstance(preset, str), "preset", preset, "a name, such as 'default'")
+        require(isinstance(model, str | None), "model", model, "the name of a method, such as 'sasrec'")
+        require(callable(progress), "progress", progress, "a function of a task, the units done and the units in all")
         self.preset, self.model, self.seed = preset, model, int(seed)
         self.device, self.progress = pick_device(device), progress
-        self._asked = resolve(preset, model, settings)
+        self._asked = resolve(preset, model, as_settings(settings))
         self._observer: Observer | None = None
         self._lock = threading.RLock()
-        self._loaded_from: dict[Path, str] = {}
+        self._provenance = Provenance()
         self._checkpoints: Checkpoints | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -132,8 +136,9 @@ class Recommender:
             checkpoint: The folder that the model will be saved to. Checkpoints are kept in it until `save`.
             resume: Go on from those checkpoints, if there are any.
         """
+        check_trainable(self.device)
         if checkpoint is not None:
-            folder.check_target(Path(checkpoint).expanduser())
+            folder.check_target(as_folder(checkpoint, "checkpoint"))
         elif resume:
             raise TrieRecError("There is nothing to resume from. Name the folder as checkpoint.")
         asked = override(self._asked, {"training.catch_up": True}) if all_data else self._asked
@@ -142,7 +147,7 @@ class Recommender:
         self._checkpoints = None
         if checkpoint is not None:
             run = run_key(dataset, content, asked, self.seed)
-            self._checkpoints = Checkpoints(Path(checkpoint).expanduser() / folder.CHECKPOINT, run, resume)
+            self._checkpoints = Checkpoints(as_folder(checkpoint) / folder.CHECKPOINT, run, resume)
         trained = fit(
             dataset,
             content,
@@ -155,7 +160,8 @@ class Recommender:
             checkpoints=self._checkpoints,
         )
         with self._lock:
-            self._observer, self._loaded_from = Observer(trained), {}
+            cause = f"training on {dataset.summary['events']:,} events"
+            self._observer, self._provenance = Observer(trained), Provenance().after(folder.TRAINING, cause)
         return self
 
     def observe(self, events: Source | Sequence[Mapping[str, Any]]) -> Observed:
@@ -171,34 +177,39 @@ class Recommender:
         rows = read_live(events, model.settings.data, model.fusion.types)
         with self._lock:
             assert self._observer is not None
+            self._provenance = self._provenance.after(folder.EVENTS, "live events")
             return self._observer.observe(rows)
 
     def update(
         self,
-        interactions: Source,
+        interactions: Source | None = None,
         items: Source | None = None,
         embeddings: Source | None = None,
         semantic_ids: Source | None = None,
         all_data: bool = False,
         *,
         settings: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
     ) -> Update:
         """Train on from the present weights, and take the result only if it is no worse on held-out events.
 
-        New events, users and items are kept either way. The other tables are as in `add_items`, except that a removed
-        item stays removed.
+        New events are kept either way, and so are those that a server has journalled in the model's folder. The other
+        tables are as in `add_items`, except that a removed item stays removed.
 
         Args:
-            interactions: The newer events, or the whole log again. No event is counted twice.
+            interactions: The newer events, or the whole log again, if there is a log. No event is counted twice.
             all_data: If the result is taken, train it again with the held-out events too.
             settings: For this update alone: its budget and rates, and how its files are read.
+            dry_run: Do all of it and return the outcome, but leave the model as it is.
         """
         if processes.count() > 1:
             raise TrieRecError("An update runs in one process. Start it without torchrun.")
-        inputs = (interactions, items, embeddings, semantic_ids)
+        check_trainable(self.device)
+        inputs = (interactions, items, embeddings, semantic_ids, as_settings(settings), all_data)
         with self._lock:
-            trained, outcome = update(self._trained, *inputs, settings or {}, all_data, self.progress)
-            self._observer = Observer(trained)
+            trained, outcome = update(self._trained, self._provenance.journal, *inputs, self.progress)
+            if not dry_run:
+                self._become(trained, folder.UPDATE, outcome.cause)
         return outcome
 
     def add_items(self, items: Source, embeddings: Source | None = None, semantic_ids: Source | None = None) -> Self:
@@ -210,15 +221,18 @@ class Recommender:
             semantic_ids: Their semantic IDs, if it was trained on given ones.
         """
         with self._lock:
-            self._observer = Observer(
-                catalogue.add_items(self._trained, items, embeddings, semantic_ids, self.progress)
-            )
+            old = self._trained
+            new = catalogue.add_items(old, items, embeddings, semantic_ids, self.progress)
+            self._become(new, folder.ITEMS, f"catalogue change, new items: {len(new.items) - len(old.items):,}")
         return self
 
     def remove_items(self, ids: Iterable) -> Self:
         """Stop recommending some items. They still count in histories, and `add_items` brings them back."""
+        listed = id_list(ids, "The items to remove")
         with self._lock:
-            self._observer = Observer(catalogue.remove_items(self._trained, id_list(ids, "The items to remove")))
+            new = catalogue.remove_items(self._trained, listed, self._provenance.live_items)
+            named = f"{listed[0]!r}" if len(listed) == 1 else f"{len(listed):,} items"
+            self._become(new, folder.REMOVAL, f"removal of {named}")
         return self
 
     def evaluate(
@@ -233,23 +247,7 @@ class Recommender:
             replay: A later log to go through, asking before its events and observing them. The rows are then the
                 model, the model frozen, and live counting, and seen items are dropped unless you say otherwise.
         """
-        trained = self._trained
-        figures = trained.results
-        if replay is not None:
-            rows = read_live(replay, trained.settings.data, trained.fusion.types)
-            return replays.as_frame(
-                trained.name, replays.replay(trained, rows, exclude_seen is not False, self.progress)
-            )
-        if beam is not None and beam != figures["beam"] and not figures.get("exact"):
-            if trained.users is None or figures["refitted"]:
-                raise TrieRecError("Only a model saved with its histories and not refitted can be measured again.")
-            fusion = replace(trained.fusion, settings=override(trained.settings, {"search.beam": beam}).search)
-            figures, _ = results.measure(fusion, trained.users.split, self.progress)
-        exclude_seen = bool(trained.settings.data.exclude_seen if exclude_seen is None else exclude_seen)
-        frame = results.as_frame(trained.name, trained.settings, figures, exclude_seen)
-        if trained.results.get("updated"):
-            frame["protocol"] = "held out by the last update, " + frame["protocol"].str.partition(", ")[2]
-        return frame
+        return figures_of(self._trained, exclude_seen, beam, replay, self.progress)
 
     def recommend(
         self,
@@ -290,21 +288,9 @@ class Recommender:
             raise TrieRecError("This model was saved without histories, so it knows no users. Give a history.")
         if users is None and histories is None and (known := self._trained.users) is not None:
             users = known.ids
-        requests = requests_for(predictor.model, users, histories)
-        allowed, denied = (
-            None if ids is None else id_list(ids, name) for ids, name in ((allow, "allow"), (deny, "deny"))
-        )
-        mask, moment = (
-            predictor.mask(where, allowed, denied),
-            None if at is None else read_moment(at, self.settings.data),
-        )
-        queries = [
-            predictor.query(
-                each.label, each.history, k, exclude_seen, mask, times=each.times, types=each.types, at=moment
-            )
-            for each in requests
-        ]
-        return recommendations_table(predictor, [each.label for each in requests], queries, titles, explain, exact)
+        moment = None if at is None else read_moment(at, self.settings.data)
+        labels, queries = queries_for(predictor, users, histories, k, exclude_seen, where, allow, deny, moment)
+        return recommendations_table(predictor, labels, queries, titles, explain, exact)
 
     def semantic_ids(self) -> pd.DataFrame:
         """Return `item_id` and `semantic_id`, with `semantic_id_2` and so on for further tries."""
@@ -321,23 +307,21 @@ class Recommender:
         Of several processes that trained together, only the first writes.
 
         Args:
-            histories: With False, no customer's data is written, and none is left of the previous version.
+            histories: With False, no customer's data is written, and none is left in earlier versions or the journal.
         """
         if processes.rank():
             return
-        target = Path(path).expanduser()
-        checksum = codec.save(self._trained, target, histories, self._loaded_from.get(target.resolve()))
-        if target.resolve() in self._loaded_from:
-            self._loaded_from = {target.resolve(): checksum}
-        if self._checkpoints is not None:
-            self._checkpoints.clear()
-            self._checkpoints = None
+        with self._lock:
+            self._provenance = self._provenance.saved(self._trained, as_folder(path), histories)
+            if self._checkpoints is not None:
+                self._checkpoints.clear()
+                self._checkpoints = None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> Self:
-        """Open a saved model."""
+        """Open a saved model. The events in a server's journal are not in it until `update` folds them in."""
         self = cls(device=device, progress=progress)
-        source = Path(path).expanduser()
+        source = as_folder(path)
         trained, checksum = codec.load_version(source, self.device)
         self.preset, self.model, self.seed, self._asked = (
             trained.preset,
@@ -345,14 +329,35 @@ class Recommender:
             trained.seed,
             override(trained.settings, trained.automatic),
         )
-        self._observer, self._loaded_from = Observer(trained), {source.resolve(): checksum}
+        self._observer, self._provenance = Observer(trained), Provenance(source.resolve(), checksum)
         return self
 
     @classmethod
-    def restore(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> Self:
-        """Put a folder back as it was before its last save, and open it. Restoring again undoes that."""
-        folder.restore(Path(path).expanduser())
+    def restore(
+        cls,
+        path: str | os.PathLike[str],
+        version: int | None = None,
+        *,
+        device: str = "auto",
+        progress: Progress = silent,
+    ) -> Self:
+        """Undo a folder's last change or go back to one of its `versions`, and open it. Restoring again undoes that.
+
+        A server's events are kept, and so are removals, unless the last change was itself the removal and followed no
+        update. What was undone is logged.
+        """
+        pick_device(device)
+        logger.info("%s", versions.restore(as_folder(path), version))
         return cls.load(path, device=device, progress=progress)
+
+    @staticmethod
+    def versions(path: str | os.PathLike[str]) -> pd.DataFrame:
+        """Return `number`, `saved`, `cause` and `current` for each version that a folder keeps, the newest first."""
+        table = pd.DataFrame(map(asdict, versions.versions(as_folder(path))))
+        return table.assign(saved=pd.to_datetime(table["saved"], utc=True))
+
+    def _become(self, model: Model, kind: str, cause: str) -> None:
+        self._observer, self._provenance = Observer(model), self._provenance.after(kind, cause)
 
     @property
     def _ready(self) -> Predictor:

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import pytest
 import shops
 
 import trierec
+from trierec.cli import main
 
 TRAIN = "train log.csv --out new --model popularity"
 
@@ -55,10 +57,20 @@ def test_a_mistake_exits_with_2_and_its_cause_and_changes_nothing(command, tmp_p
     assert sorted(tmp_path.rglob("*")) == before
 
 
-@pytest.mark.parametrize("line", ["train log.csv", "evaluate photos --jsn", "trian", f"{TRAIN} --seed one"])
+@pytest.mark.parametrize(
+    "line", ["train log.csv", "train --out new", "evaluate photos --jsn", "trian", f"{TRAIN} --seed one"]
+)
 def test_a_wrong_command_line_exits_with_2_and_points_to_the_help(command, line):
     result = command(*line.split())
     assert result.code == 2 and "--help" in result.err
+
+
+def test_a_console_that_lacks_a_character_gets_an_escape(monkeypatch):
+    trierec.Recommender(model="popularity").fit(shops.planted(10), shops.catalogue().assign(title="é茶")).save("shop")
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    with pytest.raises(SystemExit, match="0"):
+        main(["recommend", "shop", "--user", "u1"])
+    assert b"\xe9\\u8336" in console.buffer.getvalue()
 
 
 def test_the_version_is_printed(command):

@@ -31,6 +31,19 @@ def test_a_rejected_update_gives_the_old_weights_with_the_new_events_and_leaves_
     assert old.equals(new)
 
 
+def test_a_dry_run_saves_nothing_and_a_shifted_log_needs_force(run, folder):
+    before = {path: path.read_bytes() for path in folder.glob("[!.]*")}
+    shops.planted().assign(timestamp=lambda log: log["timestamp"] + 3600).to_csv("shifted.csv", index=False)
+    code, _, error = run("train", "shifted.csv", "--from", folder, "--out", folder)
+    assert code == 2 and "1:00:00 later" in error and "--force" in error
+    for out in ([], ["--out", folder], ["--out", "next"]):
+        code, printed, _ = run("train", "shifted.csv", "--from", folder, *out, "--dry-run", "--force", "--epochs", 0.1)
+        assert code == 0 and "New events: 1,200" in printed and "dry run" in printed
+    assert {path: path.read_bytes() for path in folder.glob("[!.]*")} == before and not folder.with_name(
+        "next"
+    ).exists()
+
+
 def test_a_time_budget_replaces_the_epochs(run, folder):
     assert "NDCG@10" in run("train", "log.csv", "--from", folder, "--out", folder, "--minutes", "0.005")[1]
 
@@ -38,6 +51,8 @@ def test_a_time_budget_replaces_the_epochs(run, folder):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        (["--out", "next", "--dry-run"], "--from"),
+        (["--from", "model"], "--out"),
         (["--from", "absent", "--out", "next"], "not a model"),
         (["--from", "model", "--out", "."], "left alone"),
         (["--from", "model", "--out", "next", "--preset", "paper"], "--preset"),

@@ -12,6 +12,7 @@ import pytest
 
 from trierec.errors import TrieRecError
 from trierec.storage import folder as folders
+from trierec.storage.versions import restore
 
 NAMES = ("weights.safetensors", "items.parquet", "users.parquet")
 
@@ -51,7 +52,7 @@ def load(folder):
 
 def litter(folder):
     config = folders.read_config(folder)
-    named = {entry["name"] for each in (config, config["previous"]) if each for entry in each["files"].values()}
+    named = {entry["name"] for each in folders.kept(config) for entry in each["files"].values()}
     return set(os.listdir(folder)) - named - {folders.CONFIG, folders.LOCK}
 
 
@@ -70,7 +71,7 @@ def test_a_save_killed_at_any_moment_leaves_a_whole_model_and_the_next_clears_up
     labels = [load(each) for each in copies]
     assert labels == sorted(labels) and set(labels) == {"b", "c"} and any(map(litter, copies))
     for each, label in zip(copies, labels, strict=True):
-        folders.restore(each)
+        restore(each)
         assert load(each) == {"b": "a", "c": "b"}[label]
         save(each, "d")
         assert not litter(each)
@@ -156,26 +157,26 @@ def test_one_previous_version_is_kept_and_restoring_twice_undoes_it(folder, tmp_
     save(folder, "c")
     assert len(list(folder.glob("weights.*"))) == 2
     for label in "bcb":
-        folders.restore(folder)
+        restore(folder)
         assert load(folder) == label
     save(tmp_path / "single", "a")
     with pytest.raises(TrieRecError, match="no previous version"):
-        folders.restore(tmp_path / "single")
+        restore(tmp_path / "single")
 
 
 def test_a_damaged_model_can_be_restored_but_a_damaged_version_cannot_come_back(folder):
     damaged = folder / folders.read_config(folder)["files"]["items.parquet"]["name"]
     damaged.write_text("")
-    folders.restore(folder)
+    restore(folder)
     with pytest.raises(TrieRecError, match=damaged.name):
-        folders.restore(folder)
+        restore(folder)
     assert load(folder) == "a"
 
 
 def test_a_newer_format_is_refused_by_name_and_not_overwritten(folder):
-    (folder / folders.CONFIG).write_text(json.dumps({"trierec_format": 2}))
-    for attempt in (load, folders.restore, lambda folder: save(folder, "c")):
-        with pytest.raises(TrieRecError, match=r"format 2.*Upgrade"):
+    (folder / folders.CONFIG).write_text(json.dumps({"trierec_format": 99}))
+    for attempt in (load, restore, lambda folder: save(folder, "c")):
+        with pytest.raises(TrieRecError, match=r"format 99.*Upgrade"):
             attempt(folder)
 
 

@@ -8,6 +8,7 @@ import shops
 from trierec import Recommender, TrieRecError
 
 LEARN = {"training.epochs": 4, "training.learning_rate": 0.02, "dense.learning_rate": 0.02}
+RUIN = {"dense.learning_rate": 3.0}
 
 
 def later(sequences, night=1, users="u"):
@@ -27,18 +28,36 @@ def events_of(model):
     return sorted(zip(customers.ids.to_numpy()[events.rows], ids[events.items], events.times, strict=True))
 
 
+def held_out(model):
+    """The users whose last event decided the update, and those who gave its figure."""
+    users = model._trained.users
+    return [set(users.ids[each.histories.users]) for each in (users.split.validation, users.split.test)]
+
+
 def rows_of(*logs):
     return sorted(pd.concat(logs).itertuples(index=False, name=None))
 
 
 @pytest.fixture(scope="module")
 def fused():
-    return shops.fit(preset="default")
+    """Without co-occurrence, which would predict the planted log perfectly whatever the weights are."""
+    return shops.fit(preset="default", settings={"evidence.sources": ["content"], "ensemble.dense": 1})
 
 
 @pytest.fixture
 def model(fused):
     return copy.copy(fused)
+
+
+@pytest.fixture(scope="module")
+def sasrec():
+    return shops.fit(model="sasrec")
+
+
+def with_seen_items(log, users):
+    """A seen item is never recommended, so every model misses these users' events."""
+    firsts = shops.planted()["item_id"][::8].to_numpy()
+    return log.assign(item_id=log["item_id"].mask(log["user_id"].isin(users), firsts))
 
 
 def counting(**inputs):
@@ -55,33 +74,57 @@ def test_an_update_learns_new_users_and_items_and_moves_no_id(model, fused, tmp_
     trained = model._trained
     own_rows = dict(zip(trained.items["item_id"], trained.scorers["dense-1"].rows.tolist(), strict=True))
     assert own_rows["i40"] and own_rows["i41"] and not own_rows["i42"]
-    assert trained.items["item_id"][trained.cold_items.items].tolist() == ["i42"]
+    assert trained.items["item_id"][trained.cold.items].tolist() == ["i42"]
     figures = model.evaluate().iloc[0]
-    assert figures["users"] == outcome.held_out_users and figures["protocol"].startswith("held out by the last update")
+    assert figures["users"] == outcome.test_users and figures["protocol"].startswith("held out by the last update")
     model.save(tmp_path)
     assert Recommender.load(tmp_path).recommend().equals(model.recommend())
 
 
-def test_a_worse_model_is_rejected_and_its_events_are_learned_from_later(model, fused, tmp_path):
-    log = pd.concat([onwards(), later([[1, 2, 3]], users="new")])
-    outcome = model.update(log, settings={"training.learning_rate": 3.0, "dense.learning_rate": 3.0})
+def test_a_worse_model_is_rejected_and_its_events_are_learned_from_later(sasrec, tmp_path):
+    model, log = copy.copy(sasrec), pd.concat([onwards(), later([[1, 2, 3]], users="new")])
+    outcome = model.update(log, settings=RUIN)
     assert not outcome.accepted and outcome.new_ndcg < outcome.old_ndcg
-    assert all(each in str(outcome) for each in ("Rejected", f"{outcome.new_ndcg:.4f}", f"{outcome.old_ndcg:.4f}"))
+    assert "Rejected" in str(outcome) and f"{outcome.test_ndcg:.4f}" in str(outcome)
     model.save(tmp_path)
     model, histories = Recommender.load(tmp_path), {"v": ["i1", "i2", "i3"]}
-    assert model.recommend(histories=histories).equals(fused.recommend(histories=histories))
-    assert model.evaluate().equals(fused.evaluate()) and events_of(model) == rows_of(shops.planted(), log)
-    assert model.recommend(["new0"])["item_id"].equals(fused.recommend(histories=histories)["item_id"])
+    assert model.recommend(histories=histories).equals(sasrec.recommend(histories=histories))
+    assert model.evaluate().equals(sasrec.evaluate()) and events_of(model) == rows_of(shops.planted(), log)
+    assert model.recommend(["new0"])["item_id"].equals(sasrec.recommend(histories=histories)["item_id"])
     outcome = model.update(log)
     assert outcome.accepted and outcome.new_events == 0
-    assert model._trained.counts.sum() == len(shops.planted()) + len(log) - outcome.held_out_users
+    assert model._trained.counts.sum() == len(shops.planted()) + len(log) - outcome.held_out_users - outcome.test_users
+
+
+def test_a_rejected_update_adds_only_the_items_that_it_was_given(sasrec, tmp_path):
+    model, log = copy.copy(sasrec), pd.concat([onwards(), later([[1, 41, 42]], users="new")])
+    outcome = model.update(log, shops.catalogue(41), shops.vectors(43), settings=RUIN)
+    assert (outcome.accepted, outcome.waiting_items) == (False, 2) and "2 items that only the log" in str(outcome)
+    model.save(tmp_path)
+    model = Recommender.load(tmp_path)
+    assert not model.update(log, settings=RUIN).accepted
+    assert set(model.items["item_id"]) == {f"i{n}" for n in range(41)}
+    assert model.update().accepted and len(model.items) == 43
+
+
+def test_the_reported_figure_comes_from_users_who_had_no_say():
+    model, log = counting(all_data=True), onwards(1)
+    first = copy.copy(model)
+    assert first.update(log).test_ndcg == 1
+    deciders, testers = held_out(first)
+    assert len(deciders) - 1 == len(testers) == 37 and not deciders & testers
+    for spoiled, figures in [(deciders, (0, 0, 1)), (testers, (1, 1, 0))]:
+        other = copy.copy(model)
+        outcome = other.update(with_seen_items(log, spoiled))
+        assert (outcome.old_ndcg, outcome.new_ndcg, outcome.test_ndcg) == figures
+        assert other.evaluate()["ndcg@10"][0] == figures[2] and f"is {figures[2]:.4f}" in str(outcome)
 
 
 def test_the_whole_log_again_equals_the_new_events_alone():
-    twice = pd.concat([onwards(), onwards()[:1]])
+    twice = pd.concat([onwards().assign(line=0), onwards()[:1].assign(line=1)])
     one, other = counting(), counting()
     assert one.update(twice) == other.update(pd.concat([twice, shops.planted()]))
-    assert events_of(one) == events_of(other) == rows_of(shops.planted(), twice)
+    assert events_of(one) == events_of(other) == rows_of(shops.planted(), twice.drop(columns="line"))
     assert one.recommend().equals(other.recommend())
     before, outcome = one.recommend(), one.update(twice)
     assert (outcome.accepted, outcome.new_events, outcome.old_ndcg) == (False, 0, None)
@@ -95,31 +138,28 @@ def test_neither_model_was_trained_on_what_they_are_compared_on(all_data):
     outcome = model.update(log)
     split = model._trained.users.split
     assert old == (1200 if all_data else 900) and outcome.accepted
-    assert outcome.held_out_users == (10 if all_data else 10 + 130 // 2)
-    assert (split.test.histories.lengths >= (8 if all_data else 7)).all()
+    held = outcome.held_out_users + outcome.test_users
+    assert held == (10 if all_data else 10 + 130 // 2)
+    assert all((each.histories.lengths >= (8 if all_data else 7)).all() for each in (split.validation, split.test))
     np.testing.assert_array_equal(model._trained.counts, np.bincount(split.training.items))
-    assert len(split.training.items) == 1220 - outcome.held_out_users
+    assert len(split.training.items) == 1220 - held
 
 
-def test_the_held_out_events_do_not_reach_the_weights():
+def test_the_held_out_events_do_not_reach_the_weights(sasrec):
     log, tables = onwards(1), []
     for _ in range(2):
-        model = shops.fit(model="sasrec")
+        model = copy.copy(sasrec)
         assert model.update(log, settings={"training.epochs": 1}).accepted
-        customers = model._trained.users
-        held = log["user_id"].isin(customers.ids[customers.split.test.histories.users])
         tables.append(model._trained.scorers["sasrec"].table)
-        # An item that the user has met is never recommended, so both models miss it and the update is accepted.
-        log = log.assign(item_id=log["item_id"].mask(held, shops.planted()["item_id"][::8].to_numpy()))
-    assert held.sum() == 75 and tables[0].equal(tables[1])
+        log = with_seen_items(log, held := set.union(*held_out(model)))
+    assert len(held) == 75 and tables[0].equal(tables[1])
 
 
 def test_what_is_held_out_one_night_is_learned_from_on_a_later_one():
     model, always_held = counting(), set(shops.planted()["user_id"])
     for night in range(1, 13):
         assert model.update(later([[1, 2, 3]], night, users=f"night{night}-")).accepted
-        customers = model._trained.users
-        always_held &= set(customers.ids[customers.split.test.histories.users])
+        always_held &= set.union(*held_out(model))
         assert always_held or night > 1
     assert not always_held
     assert model.update(later([[1, 2, 3]], 13, users="last"), all_data=True).accepted
@@ -134,7 +174,8 @@ def test_a_late_event_goes_in_its_place_and_is_not_held_out():
 def test_a_whole_basket_is_held_out():
     model = counting(settings={"data.baskets": True})
     model.update(onwards(3).assign(timestamp=1_800_000_000))
-    assert model._trained.users.split.test.targets.lengths.tolist() == [3] * 75
+    split = model._trained.users.split
+    assert [*split.validation.targets.lengths, *split.test.targets.lengths] == [3] * 75
 
 
 def test_events_that_keep_last_cut_off_do_not_come_back():

@@ -8,6 +8,7 @@ import typer
 
 from trierec import __version__
 from trierec.cli import compare, demo, evaluate, inspect, items, recommend, report, reproduce, restore, serve, train
+from trierec.cli.output import tolerate_any_text
 from trierec.errors import TrieRecError
 from trierec.memory import keep_freed_memory
 
@@ -20,6 +21,7 @@ app.command()(recommend.recommend)
 app.command()(compare.compare)
 app.command()(report.report)
 app.command()(serve.serve)
+app.command()(restore.versions)
 app.command()(restore.restore)
 app.command()(reproduce.reproduce)
 app.add_typer(items.app, name="items")
@@ -48,6 +50,7 @@ class _Stderr(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake exits with 2 and a message in place of a traceback."""
     keep_freed_memory()
+    tolerate_any_text()
     logger, handler = logging.getLogger("trierec"), _Stderr()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

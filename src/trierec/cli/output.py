@@ -1,5 +1,6 @@
 """Progress bars and tables for a terminal."""
 
+import io
 import sys
 import time
 from collections.abc import Iterator
@@ -13,6 +14,13 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 30
 """Where stderr is not a terminal, a running task prints a line this often."""
+
+
+def tolerate_any_text() -> None:
+    """Write a character that the console's encoding lacks as an escape, in place of crashing on it."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 @contextmanager

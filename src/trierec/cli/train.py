@@ -7,15 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
-from trierec.cli.options import Assignments, Config, Device, Embeddings, Events, Items, SemanticIds, gather_settings
+from trierec.cli.options import Assignments, Config, Device, Embeddings, Items, SemanticIds, gather_settings
 from trierec.cli.output import print_metrics, print_table, progress_bars
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
 
 
 def train(
-    log: Events,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder: new, empty, or an older model.")],
+    context: typer.Context,
+    log: Annotated[
+        str | None,
+        typer.Argument(metavar="[LOG]", help="The events: a file, or a database as URL#QUERY. An update needs none."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder: new, empty, or an older model.")] = None,
     items: Items = None,
     embeddings: Embeddings = None,
     semantic_ids: SemanticIds = None,
@@ -32,22 +36,29 @@ def train(
         bool, typer.Option("--all-data", help="Learn from the held-out events too, as the default preset does anyway.")
     ] = False,
     source: Annotated[Path | None, typer.Option("--from", metavar="DIR", help="Update this model.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what an update would do; save nothing.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Update even if times look shifted or IDs renamed.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoints in --out.")] = False,
     no_histories: Annotated[bool, typer.Option("--no-histories", help="Save no customer's data.")] = False,
     device: Device = "auto",
 ) -> None:
-    """Train a model on a log, test it and save it. With --from, update a model on newer events."""
+    """Train a model on a log, test it and save it. With --from, update a model on newer and journalled events."""
     from trierec.config.presets import resolve
     from trierec.storage.folder import check_target
 
     flags = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last, "data.split": split}
-    settings = gather_settings(config, assignments, flags)
+    settings = gather_settings(config, assignments, flags | {"updates.checks": False if force else None})
+    if source is None and (dry_run or force):
+        context.fail("--dry-run and --force belong to an update. Name the model with --from.")
+    if out is None and not dry_run:
+        context.fail("Missing option '--out'.")
     if source is not None:
         fixed = {"preset": preset, "model": model, "seed": seed}
-        _update(
-            source, out, (log, items, embeddings, semantic_ids), settings, fixed, all_data, not no_histories, device
-        )
+        inputs = (log, items, embeddings, semantic_ids)
+        _update(source, None if dry_run else out, inputs, settings, fixed, all_data, not no_histories, device)
         return
+    if log is None or out is None:
+        context.fail("Missing argument 'LOG'.")
     preset = "default" if preset is None else preset
     resolve(preset, model, settings)
     check_target(out)
@@ -79,30 +90,37 @@ def _quiet() -> AbstractContextManager[Progress]:
 
 def _update(
     source: Path,
-    out: Path,
-    inputs: tuple[str, str | None, str | None, str | None],
+    out: Path | None,
+    inputs: tuple[str | None, str | None, str | None, str | None],
     settings: dict[str, Any],
     fixed: dict[str, Any],
     all_data: bool,
     histories: bool,
     device: str,
 ) -> None:
+    """Update a model and save it to `out`. Without `out`, it is a dry run."""
     from trierec.storage.folder import changing, check_target, read_config
 
     stored = read_config(source)
     for name, value in fixed.items():
         if value not in (None, stored[name]):
             raise TrieRecError(f"An update keeps the model's --{name}. Leave it out, or train afresh without --from.")
-    check_target(out)
+    if out is not None:
+        check_target(out)
     from trierec.recommender import Recommender
     from trierec.training import processes
 
-    in_place = out.resolve() == source.resolve()
-    with processes.joined(device), changing(out) if in_place else nullcontext(), progress_bars() as progress:
+    in_place = out is not None and out.resolve() == source.resolve()
+    with processes.joined(device), changing(source) if in_place else nullcontext(), progress_bars() as progress:
         recommender = Recommender.load(source, device=device, progress=progress)
+        before = recommender.settings
         outcome = recommender.update(*inputs, all_data, settings=settings)
-        if in_place and histories and not (outcome.new_events or outcome.accepted or any(inputs[1:])):
-            # Saving the same model again would push out the previous version.
+        if out is None:
+            print(f"{outcome}\nThis was a dry run, so nothing was saved.")
+            return
+        news = outcome.new_events or outcome.journal_events or outcome.accepted or any(inputs[1:])
+        if in_place and histories and not news and recommender.settings == before:
+            # Saving the same model again would push out an earlier version.
             print(f"{outcome}\n{out} is left as it was.")
             return
         recommender.save(out, histories=histories)

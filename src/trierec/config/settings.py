@@ -8,6 +8,7 @@ from trierec.config.evidence import ColdStartSettings, CountingSettings, Evidenc
 from trierec.config.reading import ReadingSettings
 from trierec.config.section import Section
 from trierec.config.tokenizer import TextSettings, TokenizerSettings
+from trierec.config.updates import UpdateSettings
 
 TrieSource = Literal["content", "behaviour", "auto"]
 
@@ -274,3 +275,4 @@ class Settings(Section):
     ensemble: EnsembleSettings = EnsembleSettings()
     search: SearchSettings = SearchSettings()
     live: LiveSettings = LiveSettings()
+    updates: UpdateSettings = UpdateSettings()

@@ -1,7 +1,8 @@
 """A model as JSON, safetensors and Parquet, and back. Nothing in them is ever run."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ from torch import Tensor
 from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.event_types import EventTypes
+from trierec.data.ids import IdIndex, spell
+from trierec.data.logs import passing_items
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.devices import seeded
@@ -29,6 +32,7 @@ from trierec.semantic_ids.content import Features
 from trierec.semantic_ids.tokenizer import ItemTokenizer
 from trierec.storage import folder as folders
 from trierec.storage.migrations import migrate
+from trierec.storage.versions import removed_ids
 
 PERSONAL = ("users.parquet", "events.parquet", "ranked.parquet", "pending.parquet")
 """The files that hold data about individual users."""
@@ -41,10 +45,17 @@ _ARRAYS = {"features": ("values", "projection"), "cold": ("items", "neighbours",
 T = TypeVar("T")
 
 
-def save(model: Model, folder: Path, histories: bool = True, replacing: str | None = None) -> str:
+def save(
+    model: Model,
+    folder: Path,
+    histories: bool = True,
+    replacing: str | None = None,
+    changes: Sequence[tuple[str, str]] = (),
+) -> str:
     """Save a model, with or without what it holds about individual users, and return the folder's checksum.
 
-    With `replacing`, a checksum from `load_version`, a folder that has changed since is refused.
+    With `replacing`, a checksum from `load_version`, a folder that has changed since is refused. `changes` gives the
+    kind and the description of each, for the list of versions.
     """
     tensors = {"active": torch.tensor(model.active), "trending": torch.tensor(model.trending)}
     for prefix, group in (("features", model.features), ("cold", model.cold)):
@@ -81,8 +92,11 @@ def save(model: Model, folder: Path, histories: bool = True, replacing: str | No
         "newest": model.newest,
         "weights": model.weights,
         "scorers": scorers,
+        "removed": sorted(model.removed),
+        "journal_mark": model.journal_mark,
     }
-    return folders.write(folder, config, files, () if "users.parquet" in files else PERSONAL, replacing)
+    forget = () if "users.parquet" in files else PERSONAL
+    return folders.write(folder, config, files, forget, replacing, changes, model.settings.updates.versions)
 
 
 def load(folder: Path, device: torch.device) -> Model:
@@ -119,7 +133,7 @@ def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]
         tokenizer = ItemTokenizer.from_state(settings.tokenizer, state) if state else None
         origins[name] = Origin(entry["kind"], entry["source"], tokenizer)
     weighting, users = _under(tensors, WEIGHTING), _users(paths, settings) if "users.parquet" in paths else None
-    return Model(
+    model = Model(
         preset=config["preset"],
         method=config["model"],
         seed=config["seed"],
@@ -137,9 +151,22 @@ def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]
         newest=users.events.newest_time() if config["newest"] is None and users else config["newest"] or 0.0,
         users=users,
         added_items=config["added_items"],
-        cold=_group(partial(ColdStart, content=content), tensors, "cold"),
+        cold=None if content is None else _group(partial(ColdStart, content=content), tensors, "cold"),
+        journal_mark=config.get("journal_mark"),
         **figures,
     )
+    return _with_removals(model, config)
+
+
+def _with_removals(model: Model, config: dict[str, Any]) -> Model:
+    """Take out the items whose removal has outlived a restore. Format 1 does not list its own removals."""
+    removed, active, ids = removed_ids(config), model.active.copy(), model.items["item_id"]
+    if "removed" not in config and not active.all():
+        removed |= set(map(spell, ids[~active & passing_items(model.items, model.settings.data)].tolist()))
+    if config.get("still_removed"):
+        rows = IdIndex(ids).find(config["still_removed"])
+        active[rows[rows >= 0]] = False
+    return replace(model, active=active, removed=frozenset(removed))
 
 
 def _group(build: Callable[..., T], tensors: dict[str, Tensor], prefix: str) -> T | None:

@@ -10,8 +10,9 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,12 +20,16 @@ from filelock import FileLock, Timeout
 
 from trierec.errors import TrieRecError
 from trierec.files import flush, replacing
+from trierec.storage.journal import JOURNAL_FILES, Journal, JournalError
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 2
 CONFIG, LOCK, DRAFTS, CHECKPOINT = "config.json", ".trierec.lock", ".trierec.drafts", "trierec-checkpoint"
 _OURS = re.compile(r"(weights|items|metrics|users|events|ranked|pending)\.[0-9a-f]{12}\.(json|parquet|safetensors)")
+
+TRAINING, UPDATE, ITEMS, REMOVAL, EVENTS, COPY = "training", "update", "items", "removal", "events", "copy"
+"""The kinds of change that a save can hold."""
 
 Config = dict[str, Any]
 T = TypeVar("T")
@@ -40,7 +45,7 @@ def check_target(folder: Path) -> None:
     names = os.listdir(folder) if nearest == folder else []
     if CONFIG in names:
         _parse(folder)
-    elif not all(name in (LOCK, DRAFTS, CHECKPOINT) or _OURS.fullmatch(name) for name in names):
+    elif not all(name in (LOCK, DRAFTS, CHECKPOINT, *JOURNAL_FILES) or _OURS.fullmatch(name) for name in names):
         raise TrieRecError(f"{folder} has other files and is not a model, so it is left alone. Name a new folder.")
 
 
@@ -52,12 +57,35 @@ def read_config(folder: Path) -> Config:
     return config
 
 
+def kept(config: Config) -> list[Config]:
+    """Return the configs of a folder's versions: the current one, then the others, the last to be current first."""
+    found = [each for each in (config, config["previous"], *config.get("older", ())) if each is not None]
+    return [
+        {"version": {"number": len(found) - place, "saved": None, "changes": []}}
+        | {key: value for key, value in each.items() if key not in ("previous", "older", "checksum")}
+        for place, each in enumerate(found)
+    ]
+
+
+def has_histories(config: Config) -> bool:
+    """Tell whether a version holds data about individual users."""
+    return "users.parquet" in config["files"]
+
+
+def drop_folded(folder: Path, config: Config) -> None:
+    """Delete the journal's records that every version has folded in. A restore to any of them needs only the rest."""
+    try:
+        Journal(folder).drop_folded([each.get("journal_mark") for each in kept(config)])
+    except JournalError as error:
+        logger.warning("The journal keeps its old records for now. %s", error)
+
+
 def read(folder: Path, decode: Callable[[Config, dict[str, Path]], T]) -> tuple[T, str]:
     """Return what `decode` makes of the config and the verified files, and the config's checksum."""
     config = read_config(folder)
     while True:
         try:
-            return decode(config, _verified(folder, config)), config["checksum"]
+            return decode(config, verified(folder, config)), config["checksum"]
         except Exception:  # Each file reader has its own way to say that a writer has just deleted its file.
             tried, config = config, read_config(folder)
             if config == tried:
@@ -94,20 +122,24 @@ def write(
     files: Mapping[str, Callable[[Path], object]],
     forget: Collection[str] = (),
     loaded_as: str | None = None,
+    changes: Sequence[tuple[str, str]] = (),
+    keep: int = 1,
 ) -> str:
     """Write the files under new names, then replace `config.json`. What it named before becomes the previous version.
 
     Args:
         files: What writes each file, by its plain name.
-        forget: Files that the previous version must lose.
+        forget: Files that the earlier versions must lose. With any, the journal is erased too.
         loaded_as: The checksum that the folder had when the model was read from it.
+        changes: The kind and the description of each change that this save holds.
+        keep: The earlier versions to keep.
 
     Returns:
         The new checksum.
     """
     check_target(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with _drafting(folder) as drafts:
+    with drafting(folder) as drafts:
         previous = _current(folder)
         if previous is not None and loaded_as not in (None, previous["checksum"]):
             raise TrieRecError(
@@ -120,23 +152,25 @@ def write(
             with replacing(path, drafts) as draft:
                 save(draft)
             listed[name] = {"name": path.name, "sha256": _digest(path)}
-        if previous is not None:
-            previous["files"] = {name: entry for name, entry in previous["files"].items() if name not in forget}
-        return _publish(folder, {"trierec_format": FORMAT} | config | {"files": listed}, previous)
-
-
-def restore(folder: Path) -> None:
-    """Exchange the model with the previous version, so that doing it again undoes it."""
-    with changing(folder), _drafting(folder):
-        config = read_config(folder)
-        if config["previous"] is None:
-            raise TrieRecError(f"{folder} has no previous version. One is kept when a model is saved over another.")
-        _verified(folder, config["previous"])
-        _publish(folder, config["previous"], config)
+        earlier = kept(previous) if previous else []
+        for each in earlier:
+            each["files"] = {name: entry for name, entry in each["files"].items() if name not in forget}
+        number = 1 + max((each["version"]["number"] for each in earlier), default=0)
+        version = {"number": number, "saved": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", "changes": list(changes)}
+        config = {"trierec_format": FORMAT, "version": version} | config | {"files": listed}
+        if earlier and config.get("journal_mark") is None and TRAINING in dict(changes):
+            # A model that was trained afresh replaces the old one's events, those from the journal included.
+            config["journal_mark"] = earlier[0].get("journal_mark")
+        config = publish(folder, config, earlier[:keep])
+        if forget:
+            Journal(folder).erase()
+        else:
+            drop_folded(folder, config)
+        return config["checksum"]
 
 
 @contextmanager
-def _drafting(folder: Path) -> Iterator[Path]:
+def drafting(folder: Path) -> Iterator[Path]:
     """Lock the folder and yield an empty place for drafts. Clear up before, after a crash, and whatever happens."""
     with locked(folder):
         try:
@@ -149,15 +183,14 @@ def _drafting(folder: Path) -> Iterator[Path]:
             _sweep(folder)
 
 
-def _publish(folder: Path, config: Config, previous: Config | None) -> str:
-    if previous is not None:
-        previous = {key: value for key, value in previous.items() if key not in ("previous", "checksum")}
-    config = _sealed(config | {"previous": previous})
+def publish(folder: Path, config: Config, earlier: list[Config]) -> Config:
+    """Replace `config.json`, within `drafting`, and return what it holds now."""
+    config = _sealed(config | {"previous": earlier[0] if earlier else None, "older": earlier[1:]})
     flush(folder)
     with replacing(folder / CONFIG, folder / DRAFTS) as draft:
         draft.write_text(json.dumps(config, indent=1), "utf-8")
     flush(folder)
-    return config["checksum"]
+    return config
 
 
 def _sweep(folder: Path) -> None:
@@ -165,8 +198,7 @@ def _sweep(folder: Path) -> None:
     config = _current(folder)
     if config is None and (folder / CONFIG).exists():
         return
-    versions = [] if config is None else filter(None, [config, config["previous"]])
-    named = {entry["name"] for version in versions for entry in version["files"].values()}
+    named = {entry["name"] for version in (kept(config) if config else []) for entry in version["files"].values()}
     for name in set(filter(_OURS.fullmatch, os.listdir(folder))) - named:
         # Windows cannot delete a file that a reader has open. The next save does.
         with suppress(PermissionError):
@@ -200,7 +232,8 @@ def _sealed(config: Config) -> Config:
     return content | {"checksum": hashlib.sha256(json.dumps(content).encode()).hexdigest()}
 
 
-def _verified(folder: Path, config: Config) -> dict[str, Path]:
+def verified(folder: Path, config: Config) -> dict[str, Path]:
+    """Return the paths of a version's files, having checked their contents."""
     paths = {}
     for name, entry in config["files"].items():
         path = paths[name] = folder / Path(entry["name"]).name

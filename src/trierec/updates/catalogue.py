@@ -1,14 +1,14 @@
 """Adding, changing and removing the items of a trained model."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from trierec.data.catalogues import read_catalogue
-from trierec.data.ids import IdIndex
+from trierec.data.ids import IdIndex, spell
 from trierec.data.io.tables import Source
 from trierec.data.logs import passing_items
 from trierec.data.merging import merge_items, named_like
@@ -35,20 +35,35 @@ def add_items(
     active[rows] = passing[rows]
     if left_out := len(table) - passing[rows].sum():
         logger.warning("The model's item rules leave out %d of the %d items.", left_out, len(table))
-    return with_cold_start(replace(grown, active=active))
+    removed = model.removed.difference(map(spell, items["item_id"].take(rows).tolist()))
+    return with_cold_start(replace(grown, active=active, removed=removed))
 
 
-def remove_items(model: Model, ids: Sequence) -> Model:
-    """Return a model that never recommends these items. They keep their semantic IDs, and still count in histories."""
+def remove_items(model: Model, ids: Sequence, live_items: Callable[[], Collection[str]] = tuple) -> Model:
+    """Return a model that never recommends these items. They keep their semantic IDs, and still count in histories.
+
+    Args:
+        live_items: Returns the IDs that a server has taken in. They can be removed before an update adds them.
+    """
     rows = IdIndex(model.items["item_id"]).find(ids)
-    if unknown := [id for id, row in zip(ids, rows, strict=True) if row < 0]:
+    absent = [id for id, row in zip(ids, rows, strict=True) if row < 0]
+    elsewhere = model.removed.union(live_items()) if absent else frozenset()
+    if unknown := [id for id in absent if spell(id) not in elsewhere]:
         raise TrieRecError(
             f"The catalogue lacks {len(unknown):,} of the items to remove, such as {unknown[0]!r}, so none was "
             "removed. Check the IDs against `trierec items export`."
         )
     active = model.active.copy()
-    active[rows] = False
-    return replace(model, active=active)
+    active[rows[rows >= 0]] = False
+    named = [*absent, *model.items["item_id"].take(rows[rows >= 0]).tolist()]
+    return replace(model, active=active, removed=model.removed.union(map(spell, named)))
+
+
+def are_removed(model: Model, ids: pd.Series) -> np.ndarray:
+    """Mark the IDs that were removed by name."""
+    if not model.removed:
+        return np.zeros(len(ids), dtype=bool)
+    return np.array([spell(id) in model.removed for id in ids.tolist()], dtype=bool)
 
 
 def merged_catalogue(model: Model, table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -77,7 +92,7 @@ def with_catalogue(new_items: NewItems) -> Model:
     return replace(
         model,
         items=new_items.items,
-        active=np.pad(model.active, added, constant_values=True),
+        active=np.append(model.active, ~are_removed(model, new_items.items["item_id"].iloc[len(model.items) :])),
         trending=np.pad(model.trending, added),
         features=features,
         scorers=scorers,

@@ -1,36 +1,39 @@
-"""What a newer log brings to a trained model: the events, users and items that it does not have yet."""
+"""What a newer log and a server's journal bring to a model: the events, users and items that it does not have yet."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from trierec.config.settings import DataSettings
+from trierec.config.settings import DataSettings, Settings
 from trierec.data.catalogues import read_catalogue
 from trierec.data.columns import is_id, key
 from trierec.data.dataset import to_sequences
-from trierec.data.event_types import EventTypes
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
-from trierec.data.logs import passing_items, read_log
-from trierec.data.merging import extend_ids, merge_items, named_like, unknown_events
+from trierec.data.logs import Log, read_log
+from trierec.data.merging import extend_ids, merge_items, named_like
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
 from trierec.model import Model, Users
-from trierec.updates.catalogue import merged_catalogue
+from trierec.updates.catalogue import are_removed, merged_catalogue
+from trierec.updates.checks import check_names, check_times
+from trierec.updates.journal_rows import Journalled, described
+from trierec.updates.matching import REAL_TIMES, SKEW, Unmatched, respelled
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class NewEvents:
-    """A log as it extends a model.
+    """A log and a journal as they extend a model.
 
     Attributes:
-        table: The catalogue rows that came with it.
+        table: The catalogue rows that came with them.
         items: The model's catalogue with those merged in.
         active: Which of `items` meet the item rules and were not removed by name.
+        unasked: Which of `items` could not be recommended so far, and are in neither a given catalogue nor the journal.
         users: The model's user IDs, then the new ones.
         events: The events that the model lacks, one sequence for each of `users`.
     """
@@ -38,74 +41,151 @@ class NewEvents:
     table: pd.DataFrame
     items: pd.DataFrame
     active: np.ndarray
+    unasked: np.ndarray
     users: pd.Series
     events: Sequences
 
 
 def read_new_events(
-    model: Model, known_users: Users, interactions: Source, items: Source | None, settings: DataSettings
+    model: Model, known: Users, interactions: Source | None, items: Source | None, live: Journalled, settings: Settings
 ) -> NewEvents:
-    """Read a log that has only newer events, or all of them again, and perhaps a catalogue."""
-    described: dict[str, list] = {} if items is None else {"item_columns": []}
-    log = read_log(interactions, settings.model_copy(update={"item_rules": {}} | described))
-    events = log.events[_are_new(model, known_users, log.events, settings)]
-    unknown = log.items[log.items["item_id"].isin(events["item_id"].unique())]
-    unknown = unknown[IdIndex(model.items["item_id"]).find(unknown["item_id"]) < 0]
-    if items is None:
-        table = named_like(unknown, model.items).filter(model.items.columns)
-    else:
-        table = merge_items(named_like(read_catalogue(items, settings), model.items), unknown)
+    """Read a log that has only newer events or all of them again, and perhaps a catalogue, and add the journal.
+
+    Raises:
+        TrieRecError: A file is unreadable, or looks like known events or IDs in another form.
+    """
+    data, ids, given = settings.data, model.items["item_id"], None
+    if items is not None:
+        given = named_like(read_catalogue(items, data), model.items)
+        given = given.assign(item_id=respelled(given["item_id"], ids))
+        ids = pd.concat([ids.astype("str"), given["item_id"].astype("str")]).drop_duplicates()
+    live = live.respelled(known.ids, ids)
+    log = Log(live.events[:0], model.items[["item_id"]][:0], 0)
+    if interactions is not None:
+        log = _read_log(interactions, data, given is not None, known.ids, ids)
+    events = log.events if interactions is None else log.events[_new_in_log(model, known, log.events, settings)]
+    unknown = _unknown(log.items[log.items["item_id"].isin(events["item_id"].unique())], model.items)
+    table = named_like(unknown, model.items).filter(model.items.columns) if given is None else given
+    table = table if given is None else merge_items(given, unknown)
+    _require_ruled_columns(model, table, unknown, data)
+    if settings.updates.checks:
+        check_names(_unknown(table, model.items)["item_id"], model.items["item_id"], events["item_id"], "item")
+        users = events["user_id"].drop_duplicates()
+        check_names(users[IdIndex(known.ids).find(users) < 0], known.ids, events["user_id"], "user")
+    if len(live.events):
+        table = _with_live_items(model, table, given, live)
+        both = (events, _new_in_journal(model, known, live.events, events, data))
+        events = pd.concat([each.astype({"user_id": "str", "item_id": "str"}) for each in both], ignore_index=True)
+
+    catalogue, passing = merged_catalogue(model, table)
+    index = IdIndex(catalogue["item_id"])
+    numbers = index.find(events["item_id"])
+    kept = (numbers >= 0) & passing[numbers]
+    if dropped := log.dropped | ({} if kept.all() else {"item rules": int((~kept).sum())}):
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        logger.info("%s", f"Dropped {sum(dropped.values()):,} of {log.rows + len(live.events):,} rows ({reasons}).")
+    users = extend_ids(known.ids, events["user_id"][kept])
+    numbered = events[kept].assign(user_id=IdIndex(users).find(events["user_id"][kept]), item_id=numbers[kept])
+    tie_seed = model.seed if data.shuffle_ties else None
+    user_nums, item_nums = pd.Series(range(len(users))), pd.Series(range(len(catalogue)))
+    sequences = to_sequences(numbered, user_nums, item_nums, tie_seed, model.fusion.types)
+    unasked = np.pad(~model.active, (0, len(catalogue) - len(model.items)), constant_values=True)
+    for named in (live.events, *([] if given is None else [given])):
+        rows = index.find(named["item_id"])
+        unasked[rows[rows >= 0]] = False
+    return NewEvents(table, catalogue, passing & ~are_removed(model, catalogue["item_id"]), unasked, users, sequences)
+
+
+def _read_log(source: Source, settings: DataSettings, has_catalogue: bool, users: pd.Series, items: pd.Series) -> Log:
+    """Read a log, with known users and items in their known spelling."""
+    describing: dict[str, list] = {"item_columns": []} if has_catalogue else {}
+    log = read_log(source, settings.model_copy(update={"item_rules": {}} | describing))
+    ids, rows = (
+        respelled(log.items["item_id"], items),
+        pd.Index(log.items["item_id"]).get_indexer(log.events["item_id"]),
+    )
+    events = log.events.assign(user_id=respelled(log.events["user_id"], users), item_id=ids.array.take(rows))
+    return replace(log, events=events, items=log.items.assign(item_id=ids))
+
+
+def _unknown(table: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    return table[IdIndex(items["item_id"]).find(table["item_id"]) < 0]
+
+
+def _require_ruled_columns(model: Model, table: pd.DataFrame, unknown: pd.DataFrame, settings: DataSettings) -> None:
     ruled = {key(name) for name in settings.item_rules if not is_id(name)} - set(map(key, table))
     if len(unknown) and (unchecked := [name for name in model.items if key(name) in ruled]):
         raise TrieRecError(
             f"The item rules read the column {unchecked[0]!r}, which new items such as {unknown['item_id'].iloc[0]} "
             "lack. Give a catalogue that has it, as --items."
         )
-    catalogue, passing = merged_catalogue(model, table)
-    numbers = IdIndex(catalogue["item_id"]).find(events["item_id"])
-    kept = (numbers >= 0) & passing[numbers]
-    if dropped := log.dropped | ({} if kept.all() else {"item rules": int((~kept).sum())}):
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
-        logger.info("%s", f"Dropped {sum(dropped.values()):,} of {log.rows:,} rows ({reasons}).")
-    users, tie_seed = (
-        extend_ids(known_users.ids, events["user_id"][kept]),
-        model.seed if settings.shuffle_ties else None,
-    )
-    removed = np.pad(~model.active & passing_items(model.items, settings), (0, len(catalogue) - len(model.items)))
-    return NewEvents(
-        table,
-        catalogue,
-        passing & ~removed,
-        users,
-        _sequences(events[kept], users, catalogue["item_id"], tie_seed, model.fusion.types),
-    )
 
 
-def _are_new(model: Model, known_users: Users, events: pd.DataFrame, settings: DataSettings) -> np.ndarray:
+def _with_live_items(model: Model, table: pd.DataFrame, given: pd.DataFrame | None, live: Journalled) -> pd.DataFrame:
+    """Add the journal's new items to some catalogue rows. Only a given catalogue overrules what the events said."""
+    new = _unknown(live.events[["item_id"]].drop_duplicates(), model.items)
+    new = new if given is None else _unknown(new, given)
+    ids = [id for id in new["item_id"].tolist() if id in live.cells]
+    ids += _unknown(new[~new["item_id"].isin(ids)], table)["item_id"].tolist()
+    if not ids:
+        return table
+    rows = described(ids, live.cells, model)
+    if absent := [name for name in rows if name not in table]:
+        # A blank cell would replace a known item's value.
+        places = IdIndex(model.items["item_id"]).find(table["item_id"])
+        table = table.assign(**{name: model.items[name].array.take(places, allow_fill=True) for name in absent})
+    return merge_items(table, rows) if len(table) else rows
+
+
+def _unmatched(model: Model, known: Users, events: pd.DataFrame) -> tuple[Unmatched, np.ndarray]:
+    """Pair some events with the model's, by their types too if they have any. Also return their users' numbers."""
+    users, items = IdIndex(known.ids).find(events["user_id"]), IdIndex(model.items["item_id"]).find(events["item_id"])
+    own, types = known.events, model.fusion.types.numbers(events) if "event" in events else None
+    given, stored = (events["timestamp"].to_numpy(), users, items), (own.times, own.rows, own.items)
+    if types is not None:
+        return Unmatched.of((*given, types), (*stored, own.event_types)), users
+    return Unmatched.of(given, stored), users
+
+
+def _new_in_log(model: Model, known: Users, events: pd.DataFrame, settings: Settings) -> np.ndarray:
     """Mark the rows of a log that the model has not got, and did not cut off."""
-    users, items = (
-        IdIndex(known_users.ids).find(events["user_id"]),
-        IdIndex(model.items["item_id"]).find(events["item_id"]),
-    )
-    known, times = known_users.events, events["timestamp"].to_numpy()
-    types = model.fusion.types.numbers(events)
-    given, stored = (users, items, times, types), (known.rows, known.items, known.times, known.event_types)
-    new = unknown_events(*(each[: 3 if types is None else 4] for each in (given, stored)))
-    if settings.time_format == "order" and (~new).sum() < len(known.items):
-        raise TrieRecError(
-            "This model takes the order of the rows for time, so it cannot tell which events are new. "
-            "Give the whole log again, with the new rows at its end."
-        )
-    if settings.keep_last:
-        oldest = np.where(known.lengths >= settings.keep_last, np.append(known.times, 0)[known.offsets[:-1]], -np.inf)
-        new &= (users < 0) | (times > oldest[users])
-    return new
+    (unmatched, users), times = _unmatched(model, known, events), known.events.times
+    if settings.data.time_format == "order":
+        # What is left may only be live events, which have no row number.
+        if (unmatched.left[1] & (times % 1 == 0) & (times < REAL_TIMES)).any():
+            raise TrieRecError(
+                "This model takes the order of the rows for time, so it cannot tell which events are new. "
+                "Give the whole log again, with the new rows at its end."
+            )
+        unmatched.strike_near(np.inf)
+    elif np.median(times) >= REAL_TIMES:
+        check_times(unmatched, users, settings.updates.checks)
+    return unmatched.left[0] & ~_cut_off(known.events, users, events, settings.data)
 
 
-def _sequences(
-    events: pd.DataFrame, users: pd.Series, items: pd.Series, tie_seed: int | None, types: EventTypes
-) -> Sequences:
-    numbers = {"user_id": IdIndex(users).find(events["user_id"]), "item_id": IdIndex(items).find(events["item_id"])}
-    return to_sequences(
-        events.assign(**numbers), pd.Series(range(len(users))), pd.Series(range(len(items))), tie_seed, types
-    )
+def _new_in_journal(
+    model: Model, known: Users, live: pd.DataFrame, logged: pd.DataFrame, settings: DataSettings
+) -> pd.DataFrame:
+    """Return the journal's events that are neither the model's nor among the new ones of the log."""
+    unmatched, users = _unmatched(model, known, live)
+    live = live[unmatched.left[0] & ~_cut_off(known.events, users, live, settings)]
+    if not len(live) or not len(logged):
+        return live
+    columns = [np.append(live["timestamp"], logged["timestamp"])]
+    columns += [pd.factorize(pd.concat([live[name], logged[name].astype("str")]))[0] for name in ("user_id", "item_id")]
+    if "event" in logged and model.fusion.types.names:
+        columns.append(np.concatenate([model.fusion.types.numbers(each) for each in (live, logged)]))
+    unmatched = Unmatched.of(*zip(*(np.split(each, [len(live)]) for each in columns), strict=True))
+    if settings.time_format == "order":
+        unmatched.strike_near(np.inf)
+    else:
+        unmatched.strike_near(SKEW, among=live["stamped"].to_numpy())
+    return live[unmatched.left[0]]
+
+
+def _cut_off(known: Sequences, users: np.ndarray, events: pd.DataFrame, settings: DataSettings) -> np.ndarray:
+    """Mark the events that are older than those which `data.keep_last` has left of their user."""
+    if not settings.keep_last:
+        return np.zeros(len(users), dtype=bool)
+    oldest = np.where(known.lengths >= settings.keep_last, np.append(known.times, 0)[known.offsets[:-1]], -np.inf)
+    return (users >= 0) & (events["timestamp"].to_numpy() <= oldest[users])

@@ -22,9 +22,11 @@ from trierec.evaluation.results import measure
 from trierec.model import Model, Users
 from trierec.progress import Progress
 from trierec.ranking.fusion import FUSED
+from trierec.storage.journal import Journal
 from trierec.training.continuation import continued, gentler, recounted
 from trierec.updates.catalogue import with_catalogue
 from trierec.updates.cold_start import with_cold_start
+from trierec.updates.journal_rows import Journalled
 from trierec.updates.new_events import read_new_events
 from trierec.updates.new_items import NewItems, read_given
 
@@ -36,6 +38,7 @@ ENOUGH_HELD_OUT, MOST_HELD_OUT = 1000, 6000
 
 _ADJUSTABLE = (
     "training.",
+    "updates.",
     "model.epochs",
     *(f"dense.{name}" for name in ("epochs", "learning_rate", "weight_decay", "batch_targets")),
     *(f"data.{name}" for name in ReadingSettings.model_fields if name != "item_rules"),
@@ -54,6 +57,8 @@ class Update:
         new_ndcg: The new model's. Since these two decide, the winner's flatters it.
         test_users: Other users whose last event or basket was held out, and had no say.
         test_ndcg: The NDCG@10 on those of the model that was kept. This is the figure to report.
+        journal_events: The events that were read from the journal of a server, whether or not they were new.
+        waiting_items: The new items that only the log names. After a rejection, they wait for an accepted update.
     """
 
     accepted: bool
@@ -65,13 +70,25 @@ class Update:
     new_ndcg: float | None = None
     test_users: int = 0
     test_ndcg: float | None = None
+    journal_events: int = 0
+    waiting_items: int = 0
+
+    @property
+    def cause(self) -> str:
+        """What the list of versions says of it."""
+        weights = "new weights" if self.accepted else "old weights kept"
+        return f"update with {self.new_events:,} new events and {self.new_items:,} new items, {weights}"
 
     def __str__(self) -> str:
         found = f"New events: {self.new_events:,}; new users: {self.new_users:,}; new items: {self.new_items:,}."
+        if self.journal_events:
+            found += f" Events in the server's journal: {self.journal_events:,}."
         if self.old_ndcg is None:
             return f"{found}\nThe old weights are kept: there is too little that is new to train and compare on."
         verdict = "Accepted" if self.accepted else "Rejected"
         kept = "" if self.accepted else " The old weights are kept, and the new events wait for the next update."
+        if self.waiting_items:
+            kept += f" Until one is accepted, {self.waiting_items:,} items that only the log names are not recommended."
         return (
             f"{found}\n{verdict}: the new weights did {'no ' * self.accepted}worse than the old ones "
             f"on the held-out events of {self.held_out_users:,} users.{kept}\n"
@@ -81,7 +98,8 @@ class Update:
 
 def update(
     model: Model,
-    interactions: Source,
+    journal: Journal | None,
+    interactions: Source | None,
     items: Source | None,
     embeddings: Source | None,
     semantic_ids: Source | None,
@@ -89,14 +107,15 @@ def update(
     all_data: bool,
     progress: Progress,
 ) -> tuple[Model, Update]:
-    """Return the model with a log's new events, users and items, and with new weights if they are no worse."""
+    """Return the model with what is new in a log and a journal, and with new weights if they are no worse."""
     if (users := model.users) is None:
         raise TrieRecError(
             "This model was saved without histories, so it cannot tell which events are new. "
             "Update a copy that has them, or train afresh."
         )
     settings, night = _settings(model, changes), len(model.summary.get("updates", [])) + 1
-    new_events = read_new_events(model, users, interactions, items, settings.data)
+    live = Journalled.read(journal, model)
+    new_events = read_new_events(model, users, interactions, items, live, settings)
     known_users = len(users.ids)
     pending = new_events.events if users.pending is None else join(users.pending, new_events.events)[0]
     users = replace(users, ids=new_events.users, pending=pending)
@@ -130,10 +149,14 @@ def update(
             if all_data:
                 new = continued(old, split.sequences, unlearned, settings, seed, progress, others)
             kept = _adopted(new, split, new_events.users, results | {"refitted": all_data, "updated": True}, ranked)
+        else:
+            kept = replace(old, active=old.active & ~new_events.unasked)
+    outcome = replace(outcome, journal_events=len(live.events), waiting_items=int((old.active & ~kept.active).sum()))
     assert kept.users is not None
     kept = with_cold_start(recounted(kept, kept.users.events))
     updates = [*model.summary.get("updates", []), asdict(outcome)]
-    return replace(kept, summary=kept.summary | {"updates": updates}), outcome
+    stored = override(model.settings, {"updates.versions": settings.updates.versions})
+    return replace(kept, summary=kept.summary | {"updates": updates}, settings=stored, journal_mark=live.mark), outcome
 
 
 def _settings(model: Model, changes: Mapping[str, Any]) -> Settings:

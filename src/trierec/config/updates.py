@@ -1,0 +1,15 @@
+"""Settings for updates and for the versions that a model's folder keeps."""
+
+from pydantic import Field
+
+from trierec.config.section import Section
+
+
+class UpdateSettings(Section):
+    """What guards a model against a bad update."""
+
+    checks: bool = True
+    """Stop an update whose log looks like known events with shifted times, or known IDs under new names."""
+
+    versions: int = Field(default=4, ge=1, le=100)
+    """The earlier versions that the folder keeps for `restore`. Each takes as much disk space as the model."""

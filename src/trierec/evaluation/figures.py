@@ -1,0 +1,34 @@
+"""A trained model's figures: those that are stored with it, or new ones with another beam or from a replay."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from trierec.config.presets import override
+from trierec.data.io.tables import Source
+from trierec.errors import TrieRecError
+from trierec.evaluation import replay as replays
+from trierec.evaluation import results
+from trierec.model import Model
+from trierec.progress import Progress
+from trierec.updates.live_rows import read_live
+
+
+def figures_of(
+    model: Model, exclude_seen: bool | None, beam: int | None, replay: Source | None, progress: Progress
+) -> pd.DataFrame:
+    """Return the frame of `Recommender.evaluate`."""
+    figures = model.results
+    if replay is not None:
+        rows = read_live(replay, model.settings.data, model.fusion.types)
+        return replays.as_frame(model.name, replays.replay(model, rows, exclude_seen is not False, progress))
+    if beam is not None and beam != figures["beam"] and not figures.get("exact"):
+        if model.users is None or figures["refitted"]:
+            raise TrieRecError("Only a model saved with its histories and not refitted can be measured again.")
+        fusion = replace(model.fusion, settings=override(model.settings, {"search.beam": beam}).search)
+        figures, _ = results.measure(fusion, model.users.split, progress)
+    exclude_seen = bool(model.settings.data.exclude_seen if exclude_seen is None else exclude_seen)
+    frame = results.as_frame(model.name, model.settings, figures, exclude_seen)
+    if model.results.get("updated"):
+        frame["protocol"] = "held out by the last update, " + frame["protocol"].str.partition(", ")[2]
+    return frame
