@@ -151,6 +151,10 @@ def test_metrics_count_requests_under_a_fixed_set_of_labels(saved):
     assert (values["trierec_fallbacks_total",], values["trierec_unknown_items_total",]) == (1, 2)
 
 
+def test_health_answers_head(client):
+    assert client.head("/health").status_code == 200
+
+
 def test_the_docs_page_is_served(client):
     assert "/openapi.json" in client.get("/docs").text
 

@@ -10,7 +10,8 @@ from fastapi.testclient import TestClient
 from trierec.serving import create_app, live
 from trierec.serving.schema import RecommendRequest
 from trierec.storage import codec
-from trierec.storage.folder import read_config, restore, write
+from trierec.storage.folder import read_config, write
+from trierec.storage.versions import restore
 
 CPU = torch.device("cpu")
 
@@ -42,7 +43,7 @@ def test_no_request_fails_during_swaps(folder, shop, successor, monkeypatch):
         for change, model, name in [(successor.save, successor, "popularity"), (restore, shop, "generative")]:
             change(folder)
             versions.add(ask_until(client, model=name, status="ok")["version"])
-            expected = model.recommend(["u1"])["item_id"].tolist()
+            expected = model.recommend(["u1"], at=time.time())["item_id"].tolist()
             reply = client.post("/recommend", json={"user_id": "u1"}).json()
             assert [each["item_id"] for each in reply["items"]] == expected
         assert len(versions) == 3

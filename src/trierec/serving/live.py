@@ -1,9 +1,10 @@
 """The model that is being served, which follows its folder."""
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,11 @@ from typing import Any
 import torch
 
 from trierec.errors import TrieRecError
+from trierec.serving.feed import Feed, Receipt
 from trierec.serving.responder import Responder
 from trierec.storage import codec
-from trierec.storage.folder import read_config
+from trierec.storage.folder import drop_folded, read_config
+from trierec.storage.journal import JOURNAL_FILES, JournalError
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +29,16 @@ RETRY_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Loaded:
-    """A warm model, the start of its folder's checksum, and the Unix time at which it was ready."""
+    """A warm model with its live events, the start of its folder's checksum, and the Unix time when it was ready."""
 
-    responder: Responder
+    feed: Feed
     version: str
     loaded_at: float
+
+    @property
+    def responder(self) -> Responder:
+        """What answers now. A live event that brings a new item replaces it."""
+        return self.feed.responder
 
 
 class LiveModel:
@@ -38,25 +46,42 @@ class LiveModel:
 
     Attributes:
         error: Why the folder's present model is not the one being served, or None.
+        journal_error: Why the journal could not be read the last time, or None.
         swaps: The updates that were loaded; `failures` counts the attempts that failed.
     """
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.folder, self.device = folder, device
-        self.current = self._load({})
         self.error: str | None = None
+        self.journal_error: str | None = None
+        self._feeding = threading.Lock()
+        self.current = self._load({})
         self.swaps = self.failures = 0
         self._failed_on: object = None
         self._retry_at = 0.0
 
+    def take(self, requests: Sequence[Sequence[dict[str, Any]]]) -> list[Receipt | TrieRecError]:
+        """Journal and observe the events of some requests. A swap comes wholly before that, or after."""
+        with self._feeding:
+            return self.current.feed.take(requests)
+
     def refresh(self) -> None:
-        """Load the folder's model if it has changed. Whatever goes wrong, the old one keeps answering."""
+        """Load the folder's model if it has changed, and other servers' events. The old model answers meanwhile."""
+        self._follow_model()
+        with self._feeding:
+            self._catch_up(self.current.feed)
+
+    def _follow_model(self) -> None:
         listing = self._listing()
         if listing == self._failed_on and time.monotonic() < self._retry_at:
             return
         try:
-            if not read_config(self.folder)["checksum"].startswith(self.current.version):
-                self.current = self._load(self.current.responder.conditions.copy())
+            config, moved = read_config(self.folder), self.folder.resolve() != self.current.feed.journal.folder
+            if moved or not config["checksum"].startswith(self.current.version):
+                self._swap(self._load(self.current.responder.conditions.copy()))
+                # A model that was copied in, and not saved here, has not done this itself.
+                if not moved and os.access(self.folder, os.W_OK):
+                    drop_folded(self.folder, config)
                 self.swaps += 1
                 logger.info("Now serving version %s.", self.current.version)
             self.error = self._failed_on = None
@@ -86,14 +111,32 @@ class LiveModel:
             thread.join()
 
     def _load(self, conditions: Mapping[str, Any]) -> Loaded:
-        model, checksum = codec.load_version(self.folder, self.device)
-        responder = Responder(model)
-        responder.warm(conditions)
-        return Loaded(responder, checksum[:VERSION_DIGITS], time.time())
+        folder = self.folder.resolve()
+        model, checksum = codec.load_version(folder, self.device)
+        feed = Feed(model, folder)
+        self._catch_up(feed)
+        feed.responder.warm(conditions)
+        return Loaded(feed, checksum[:VERSION_DIGITS], time.time())
+
+    def _swap(self, loaded: Loaded) -> None:
+        """Bring a model up to the last event and serve it. Only events wait for this."""
+        with self._feeding:
+            loaded.feed.succeed(self.current.feed)
+            self._catch_up(loaded.feed)
+            self.current = loaded
+
+    def _catch_up(self, feed: Feed) -> None:
+        try:
+            feed.catch_up()
+            self.journal_error = None
+        except JournalError as error:
+            if str(error) != self.journal_error:
+                logger.warning("Answering without the journal's newer events. %s", error)
+            self.journal_error = str(error)
 
     def _listing(self) -> dict[str, tuple[int, int]]:
         try:
-            stats = {path.name: path.stat() for path in self.folder.iterdir()}
+            stats = {path.name: path.stat() for path in self.folder.iterdir() if path.name not in JOURNAL_FILES}
         except OSError:
             return {}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}

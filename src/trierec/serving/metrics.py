@@ -8,10 +8,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from trierec.serving.feed import Receipt
 from trierec.serving.live import LiveModel
 from trierec.serving.responder import Reply
 
 SECONDS = (0.002, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.2, 0.4, 1, 2.5, 10)
+OUTCOMES = {"events": "taken", "duplicates": "duplicate", "skipped": "skipped"}
 
 
 class Metrics(Collector):
@@ -29,6 +31,10 @@ class Metrics(Collector):
         )
         self.fallbacks = Counter("trierec_fallbacks", "Answers that were the popular items.", registry=registry)
         self.unknown = Counter("trierec_unknown_items", "History items that the catalogue lacked.", registry=registry)
+        self.events = Counter("trierec_events", "Events acknowledged.", ["outcome"], registry=registry)
+        self.new_items = Counter("trierec_new_items", "Items that live events brought.", registry=registry)
+        for outcome in OUTCOMES.values():
+            self.events.labels(outcome)
         ProcessCollector(registry=registry)
         registry.register(self)
 
@@ -38,6 +44,12 @@ class Metrics(Collector):
         self.batches.observe(len(outcomes))
         self.fallbacks.inc(sum(each["fallback"] for each in replies))
         self.unknown.inc(sum(len(each["unknown_items"]) for each in replies))
+
+    def count_receipt(self, receipt: Receipt) -> None:
+        """Record what became of a request's events."""
+        for field, outcome in OUTCOMES.items():
+            self.events.labels(outcome).inc(receipt[field])
+        self.new_items.inc(receipt["new_items"])
 
     def collect(self) -> Iterator[Metric]:
         """Yield the metrics that are read off the server's state at each scrape."""
@@ -49,6 +61,8 @@ class Metrics(Collector):
         yield CounterMetricFamily("trierec_model_swap_failures", "Failed attempts to load an update.", live.failures)
         yield GaugeMetricFamily("trierec_model_stale", "1 while an update cannot be loaded.", live.error is not None)
         yield GaugeMetricFamily("trierec_model_loaded_timestamp_seconds", "When it was loaded.", live.current.loaded_at)
+        yield GaugeMetricFamily("trierec_journal_bytes", "The journal's size.", live.current.feed.journal.size())
+        yield GaugeMetricFamily("trierec_journal_unreadable", "1 while it cannot be read.", bool(live.journal_error))
 
 
 class Measured:

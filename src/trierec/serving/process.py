@@ -48,7 +48,7 @@ def run(folder: Path, listener: socket.socket, api_key: str | None, device: str,
     app = create_app(folder, api_key=api_key, device=device)
     host, port = listener.getsockname()[:2]
     if api_key is None and not ipaddress.ip_address(host).is_loopback:
-        logger.warning("Anyone who can reach this port can ask about any user. Set TRIEREC_API_KEY to require a key.")
+        logger.warning("Anyone who can reach this port can ask about any user and send events. Set TRIEREC_API_KEY.")
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(f"Serving {folder} on {url} (API docs: {url}/docs)", flush=True)
     config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=30)

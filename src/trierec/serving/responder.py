@@ -1,5 +1,6 @@
 """From parsed requests to the JSON of their answers, with one model."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,13 +25,19 @@ class Responder:
         conditions: A condition on each column that requests have filtered by, to warm the next model with.
     """
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.predictor = model, Predictor(model)
+    def __init__(self, model: Model, predictor: Predictor | None = None) -> None:
+        self.model, self.predictor = model, predictor or Predictor(model)
         self.conditions: dict[str, Any] = {}
         # Plain arrays, since taking a few rows from a frame costs more than the rest of a reply.
         self._ids = model.items["item_id"].to_numpy()
         self._cells = model.items[column].to_numpy() if (column := title_column(model.items)) else None
         self._titles: dict[int, str] = {}
+
+    def following(self, predictor: Predictor) -> "Responder":
+        """Return the responder for a later predictor of the same model, whose catalogue may have grown."""
+        other = Responder(predictor.model, predictor)
+        other.conditions, other._titles = self.conditions, self._titles
+        return other
 
     def respond(self, requests: Sequence[RecommendRequest]) -> list[Reply | TrieRecError]:
         """Return each request's reply, or the mistake in it."""
@@ -64,7 +71,8 @@ class Responder:
         mask = self.predictor.mask(request.where, request.allow, request.deny)
         if request.where and len(self.conditions) < MOST_COLUMNS:
             self.conditions.update(request.where)
-        return self.predictor.query(request.user_id, request.history or (), request.k, request.exclude_seen, mask)
+        asked = (request.user_id, request.history or (), request.k, request.exclude_seen, mask)
+        return self.predictor.query(*asked, at=request.at, now=max(time.time(), self.predictor.now))
 
     def _reply(self, query: Query, answer: Answer, explain: bool) -> Reply:
         ranked = enumerate(zip(self._ids[answer.items].tolist(), answer.scores.tolist(), strict=True), 1)
