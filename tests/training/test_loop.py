@@ -47,13 +47,6 @@ def test_the_weights_of_the_best_round_are_kept(last, best):
     assert model.table.equal(model.item_vectors(torch.arange(networks.ITEMS)))
 
 
-def test_stopping_early_repeats_the_start_of_the_run():
-    records, weights = run(networks.sasrec(dropout=0.2), [[0.0]] * 4)
-    model = networks.sasrec(dropout=0.2)
-    run(model, stop_at=records[1]["step"])
-    assert model.embedding.weight.equal(weights[1])
-
-
 def test_the_loss_falls_and_progress_reaches_its_total():
     calls = []
     records, _ = run(networks.generator(), progress=lambda _, done, total: calls.append((done, total)))

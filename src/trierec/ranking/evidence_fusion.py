@@ -94,7 +94,7 @@ class EvidenceFusion(Fusion):
         assert self.weighting is not None
         states = self.encode(histories)
         found, proposals = self.candidates(histories, states)
-        known, offsets = self.known(histories, found.items), 0.0
+        known, offsets = self.known(histories, found.items), torch.zeros_like(found.prior)
         if self.cold is not None:
             offsets = (self._stand_ins(found.items) != found.items) * float(self.cold.offset)
         prior, features = found.inputs(known, self.items)
@@ -122,37 +122,35 @@ class EvidenceFusion(Fusion):
         return trained.gather(1, items) & trained.gather(1, last)
 
     def candidates(self, histories: Sequences, states: dict[str, Any]) -> tuple[Candidates, dict[str, Ranking]]:
-        """Return the candidates, and those that each scorer of `states` put forward. The others are not asked."""
-        asked = {name: state for name, state in states.items() if name != COUNTS}
+        """Return the candidates, and those that each network put forward. A scorer not in `states` is not asked."""
+        states = {name: state for name, state in states.items() if name != COUNTS}
         either, count = [Filter(), blocking(histories, self.device)], self.settings.candidates
-        everything, unseen = self.propose(asked, count, either, shortlist=True)
+        everything, unseen = self.propose(states, count, either, shortlist=True)
         proposals = {name: _merged(everything[name], unseen[name]) for name in everything}
         nothing = torch.zeros(len(histories), 1, dtype=torch.int64, device=self.device)
         lists = [(nothing, nothing - torch.inf), *proposals.values()]
         if self.cold is not None:
-            lists += self.propose_cold(histories, asked, next(iter(unseen.values())), count, Filter())
-        proposed, real = (each.cpu().numpy() for each in union(lists))
-        rows = [self._read(histories, row, proposed[row, real[row]]) for row in range(len(histories))]
-        items, counted = (
-            pad_sequence(list(each), batch_first=True).to(self.device) for each in zip(*rows, strict=True)
-        )
-        lengths = torch.tensor([len(each) for each, _ in rows], device=self.device)
-        stand_ins = self._stand_ins(items)
-        learned, content = [], []
-        for name, scorer in self.scorers.items():
-            if name in asked:
-                with self.precision(name):
-                    features = scorer.features(states[name], items if scorer.reads_content else stand_ins).float()
-                if not (learned or scorer.generates):
-                    features = features - scorer.score_all(states[name]).logsumexp(1)[:, None, None]
-                (content if scorer.needs_content else learned).append(features)
-            elif name != COUNTS:
-                learned.append(torch.full((*items.shape, scorer.width), -math.log(self.items), device=self.device))
-        real_places = torch.arange(items.shape[1], device=self.device) < lengths[:, None]
-        found = Candidates(
-            items, real_places, learned[0][..., 0], torch.cat(learned, -1), torch.cat([*content, counted], -1)
-        )
-        return found, {name: each for name, each in proposals.items() if not self.scorers[name].needs_content}
+            lists += self.propose_cold(histories, states, next(iter(unseen.values()), lists[0]), count, Filter())
+        proposed, marked = (each.cpu().numpy() for each in union(lists))
+        rows = [self._read(histories, row, proposed[row, marked[row]]) for row in range(len(histories))]
+        items, counted = (pad_sequence(list(each), True).to(self.device) for each in zip(*rows, strict=True))
+        real = pad_sequence([torch.ones(len(each), dtype=torch.bool) for each, _ in rows], True).to(self.device)
+        features = {name: self._features(name, states, items) for name in self.scorers if name != COUNTS}
+        content = [features.pop(name) for name, scorer in self.scorers.items() if scorer.needs_content]
+        learned = torch.cat(list(features.values()), -1)
+        found = Candidates(items, real, learned[..., 0], learned, torch.cat([*content, counted], -1))
+        return found, {name: each for name, each in proposals.items() if name in features}
+
+    def _features(self, name: str, states: dict[str, Any], items: Tensor) -> Tensor:
+        """Return a scorer's features. The backbone's first is a log-probability, and uniform if it is not asked."""
+        scorer = self.scorers[name]
+        if name not in states:
+            return torch.full((*items.shape, scorer.width), -math.log(self.items), device=self.device)
+        with self.precision(name):
+            features = scorer.features(states[name], items if scorer.reads_content else self._stand_ins(items)).float()
+        if name == next(iter(self.scorers)) and not scorer.generates:
+            return features - scorer.score_all(states[name]).logsumexp(1)[:, None, None]
+        return features
 
     def _stand_ins(self, items: Tensor) -> Tensor:
         """Replace each cold item by the trained item most like it. Its first live event ends that."""

@@ -12,6 +12,7 @@ from trierec.data.sequences import Sequences
 from trierec.model import Model
 from trierec.progress import Progress
 from trierec.training.budget import Clock
+from trierec.training.checkpoints import Checkpoints
 from trierec.training.networks import NetworkTrainer
 
 RATE = 0.3
@@ -34,6 +35,7 @@ def continued(
     seed: int,
     progress: Progress,
     others: int = 0,
+    checkpoints: Checkpoints | None = None,
 ) -> Model:
     """Return a copy that has counted `events`, and trained on the newer ones with their context.
 
@@ -49,7 +51,7 @@ def continued(
     if clock is not None:
         clock.share_out({name: 1.0 for name, scorer in model.scorers.items() if scorer.learns})
     lesson, events = types.positive(events.take(rows, starts[rows])), types.positive(events)
-    trainer = NetworkTrainer(settings, lesson, None, seed, progress, clock)
+    trainer = NetworkTrainer(settings, lesson, None, seed, progress, clock, checkpoints)
     catalogue = replace(
         model.catalogue, counts=np.maximum(model.counts, np.bincount(events.items, minlength=len(model.items)))
     )

@@ -39,11 +39,9 @@ class EvidencePrior(nn.Module):
     def evidence(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the items that co-occur most with the history up to each event, and how much, `[events, items]`."""
         log, settings = self.training_events, self.settings
-        bounds = (log.offsets[log.rows[events] + each] for each in (0, 1))
-        decays = (settings.age_decay, settings.gap_decay)
-        return _from_others(
-            self.pairs, log.items, events, *bounds, settings.history, settings.reach, *decays, settings.candidates
-        )
+        starts, ends = log.offsets[log.rows[events]], log.offsets[log.rows[events] + 1]
+        shape = (settings.history, settings.reach, settings.age_decay, settings.gap_decay, settings.candidates)
+        return _from_others(self.pairs, log.items, events, starts, ends, *shape)
 
     def forward(self, generator: Generator, batch: Batch, forced: Pass) -> Tensor:
         """Return the loss at each level, `[levels]`."""
@@ -75,6 +73,7 @@ def _from_others(
     gap_decay: float,
     count: int,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Score each event's history by the pairs of all users, less those of its own user, and keep the best."""
     best, values = np.zeros((len(events), count), np.int64), np.zeros((len(events), count), np.float32)
     for row, event in enumerate(events):
         oldest = max(starts[row], event + 1 - history)

@@ -12,6 +12,7 @@ from trierec.config.presets import flatten, override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
 from trierec.data.ids import spell
+from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.evaluation.replay import replay
 from trierec.evaluation.results import measure
@@ -87,16 +88,20 @@ def fit(
     learned, short = split.cuts[:, 0], gentler(settings, CATCH_UP_EPOCHS)
     if clock is not None:
         short = override(short, {"training.minutes": clock.take("catch-up") / 60 or None})
+
+    def caught_up(model: Model, events: Sequences, stage: str) -> Model:
+        own = checkpoints.stage(stage) if checkpoints else None
+        return continued(model, events, learned, short, seed, progress, checkpoints=own)
+
     if settings.data.split == "time" and settings.data.real_times and weighting is not None:
         model = _as_of(model, dataset, split.cuts[:, 1])
         assert model.users is not None
         if settings.training.catch_up:
-            model, learned = continued(model, model.users.events, learned, short, seed, progress), split.cuts[:, 1]
+            model, learned = caught_up(model, model.users.events, "validation"), split.cuts[:, 1]
         results["replay"] = processes.from_leader(lambda: _replay_test(model, dataset, progress))
     model = replace(whole, scorers=model.scorers, users=Users(dataset.users, split, ranked), results=results)
     if settings.training.catch_up:
-        model = continued(model, split.sequences, learned, short, seed, progress)
-        model = replace(model, results=results | {"refitted": True})
+        model = replace(caught_up(model, split.sequences, "catch-up"), results=results | {"refitted": True})
     return with_cold_start(model)
 
 

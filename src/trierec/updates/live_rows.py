@@ -55,7 +55,7 @@ class LiveRows:
         table = pd.DataFrame({"item_id": pd.Series([self.items[row] for row in rows], dtype="str")})
         if self.source is None or len(model.items.columns) == 1:
             return table
-        settings = {"time_format": "order", "time_column": None, "item_rules": {}, "row_rules": {}}
+        settings: dict[str, Any] = {"time_format": "order", "time_column": None, "item_rules": {}, "row_rules": {}}
         if isinstance(self.source, pd.DataFrame):
             own = named_like(self.source.head(0), model.items).columns
             columns = [

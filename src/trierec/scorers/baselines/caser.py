@@ -25,6 +25,8 @@ ANONYMOUS = 0.5
 class Caser(CosineScorer):
     """Caser on packed rows. Consecutive images overlap, so each horizontal filter is applied once at each slot."""
 
+    users: nn.Embedding
+
     def __init__(self, settings: DenseSettings, catalogue: Catalogue) -> None:
         super().__init__(settings, catalogue)
         width, self.height = settings.width, min(HEIGHT, self.history)

@@ -162,7 +162,8 @@ class Counts(Scorer):
     @classmethod
     def load(cls, settings: Settings, catalogue: Catalogue, tensors: dict[str, Tensor]) -> Self:
         self = cls(settings, catalogue)
-        pairs, self.trends = (kind(*(tensors[name].numpy() for name in kind._fields)) for kind in (Pairs, Trends))  # type: ignore[assignment]
+        pairs = Pairs(*(tensors[name].numpy() for name in Pairs._fields))
+        self.trends = Trends(*(tensors[name].numpy() for name in Trends._fields))
         self.pairs = pairs._replace(weights=no_pairs(*pairs.neighbours.shape).weights)
         self.pairs.weights[pairs.neighbours >= 0] = pairs.weights
         return self
