@@ -1,13 +1,19 @@
 """What can be checked about other devices without having one."""
 
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import shops
 import torch
 
 from trierec import Recommender, TrieRecError
+from trierec.config.settings import SearchSettings
+from trierec.data.sequences import Sequences
 from trierec.devices import seeded, uses_bfloat16
+from trierec.ranking.evidence_fusion import COUNTS, EvidenceFusion
+from trierec.ranking.fusion import Fusion
 
 
 def test_the_named_gpu_is_the_one_that_is_seeded(monkeypatch):
@@ -26,6 +32,15 @@ def test_the_named_gpu_is_the_one_that_is_seeded(monkeypatch):
         with seeded(0, step, device=torch.device("cuda:1")):
             assert current[-1].index == 0
     assert [index for index, _ in seeds] == [1, 1] and seeds[0] != seeds[1]
+
+
+def test_batches_on_a_gpu_are_bounded_by_the_histories_and_by_the_catalogue():
+    counts = np.broadcast_to(1, 4_000_000)
+    scorer = SimpleNamespace(device=torch.device("cuda"), counts=counts, history=1000, timeline=None)
+    shared, histories = ({COUNTS: scorer}, SearchSettings(), None, None), Sequences.of([np.zeros(1000)] * 100)
+    for fusion in (Fusion(*shared), EvidenceFusion(*shared, None)):
+        batches = list(fusion.chunks(histories, 10))
+        assert 1 < max(map(len, batches)) <= 16 and sorted(np.concatenate(batches)) == list(range(100))
 
 
 def test_training_on_mps_is_refused_before_it_starts():

@@ -29,6 +29,9 @@ from trierec.scorers.generator.search import exact_search
 COUNTS = "counts"
 """The name of the scorer that follows the log."""
 
+MOST_SCORES = 2**25
+"""A batch's queries times the catalogue's items, since a scan or an exact search may have to score them all."""
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -87,6 +90,7 @@ class EvidenceFusion(Fusion):
     def chunks(self, histories: Sequences, k: int) -> Iterator[np.ndarray]:
         order = np.argsort(histories.lengths if self.counts.timeline is None else moments(histories), kind="stable")
         size = max((1024 if self.device.type == "cpu" else 8192) // max(k, 32), 1)
+        size = max(min(size, MOST_SCORES // self.items), 1)
         yield from (order[start : start + size] for start in range(0, len(order), size))
 
     @torch.inference_mode()
