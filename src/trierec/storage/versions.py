@@ -98,7 +98,7 @@ def removed_ids(config: Config) -> set[str]:
 
 def _removals(config: Config) -> list[str]:
     """Return the removals as the user last left them, without those that only an earlier version has."""
-    return list(config.get("still_removed", config.get("removed", [])))
+    return config.get("still_removed" if "still_removed" in config else "removed", [])
 
 
 def _last_change(kept: list[Config]) -> tuple[int, bool]:

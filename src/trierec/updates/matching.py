@@ -129,10 +129,11 @@ class Unmatched:
             return
         micros = tuple(np.round(each.clip(-1e12, 1e12) * 1e6).astype(np.int64) for each in self.times)
         self._strike(self._candidates(), micros)
-        for grain in GRAINS:
-            for coarse in (0, 1):
-                whole = (micros[coarse] % grain == 0) & (self.times[coarse] >= REAL_TIMES)
-                if whole.mean() < COARSE_SHARE:
+        for coarse in (0, 1):
+            wholes = [(micros[coarse] % grain == 0) & (self.times[coarse] >= REAL_TIMES) for grain in GRAINS]
+            for grain, whole, coarser in zip(GRAINS, wholes, [*wholes[1:], np.zeros(0)], strict=True):
+                # Times that are all whole in a coarser unit are matched in that one.
+                if whole.mean() < COARSE_SHARE or np.array_equal(whole, coarser):
                     continue
                 for rounding in (0, grain // 2) if grain <= 10**6 else (0,):
                     rows = list(self._candidates())
