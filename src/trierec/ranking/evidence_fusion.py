@@ -57,7 +57,8 @@ class Candidates:
 
     def inputs(self, known: Tensor, items: int) -> tuple[Tensor, Tensor]:
         """Return the prior and the weighting's features, without what was learned about the items not `known`."""
-        best = self.learned.masked_fill(~(self.real & known)[..., None], -1e4).amax(1, keepdim=True)
+        believed = self.learned.masked_fill(~(self.real & known)[..., None], -1e4)
+        best = torch.nn.functional.pad(believed, (0, 0, 0, 1), value=-1e4).amax(1, keepdim=True)
         learned = torch.cat([self.learned, self.learned - best, torch.ones_like(self.prior)[..., None]], -1)
         learned = learned.masked_fill(~known[..., None], 0)
         return torch.where(known, self.prior, -math.log(items)), torch.cat([learned, self.evidence], -1)

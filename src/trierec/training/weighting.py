@@ -61,7 +61,7 @@ def gather_examples(fusion: EvidenceFusion, split: Split, settings: Settings, pr
     """Return the validation queries and the replayed requests as examples."""
     exclude_seen = bool(settings.data.exclude_seen)
     asked = [(fusion.rewound(split.training), split.validation.sample(settings.ensemble.validation_users), True, False)]
-    if settings.data.real_times:
+    if settings.data.real_times and fusion.counts.sources:
         events = split.sequences.where(split.sequences.positions < split.cuts[split.sequences.rows, 1])
         held_out = events.positions >= split.cuts[events.rows, 0]
         # The networks have learned the training events by heart, so they are asked only about the others.
