@@ -19,7 +19,8 @@ def events():
             items.append((items[-1] + 1) % 40 if random.random() < 0.5 else int(40 * random.random() ** 2))
         sequences.append(items)
     log = shops.log_of(sequences)
-    return log.assign(timestamp=log["timestamp"] - 1000 * (log.index % 18 == 5))
+    # With a line number, an item that comes twice at one timestamp is two events.
+    return log.assign(timestamp=log["timestamp"] - 1000 * (log.index % 18 == 5), line=log.index)
 
 
 def fit(model, log=None, settings=None, **inputs):

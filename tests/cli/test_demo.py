@@ -16,8 +16,11 @@ def test_the_demo_trains_saves_and_recommends_on_a_shop_labelled_as_generated(co
     monkeypatch.setattr(shop, "make_shop", lambda: smaller)
     monkeypatch.setattr(content, "embed_texts", bag_of_words)
     monkeypatch.setitem(demo.SMALL, "training.epochs", 2)
+    monkeypatch.setitem(demo.SMALL, "search.replay_requests", 30)
+    monkeypatch.setitem(demo.SMALL, "evidence.replayed_events", 400)
     result = command("demo", "--out", tmp_path / "shop")
     assert result.code == 0 and "generated" in result.out.splitlines()[0]
+    assert "replay, next new item" in result.out and "default, frozen" in result.out
     # Chance is 10 in 480.
     assert Recommender.load(tmp_path / "shop").evaluate().loc[0, "recall@10"] > 0.1
     rows = result.out.partition("is recommended\n")[2].splitlines()[1:11]

@@ -32,8 +32,11 @@ def test_the_table_has_the_protocol_and_a_row_for_each_part(command, saved):
     assert [row.split() for row in rows] == expected
 
 
-def test_another_beam_is_measured_again(command, saved):
-    stored, wide = (json.loads(command("evaluate", saved[1], "--json", *more).out) for more in ([], ["--beam", 40]))
-    assert "beam 10" in stored["protocol"] and "beam 40" in wide["protocol"]
-    assert wide["parts"]["popularity"] == stored["parts"]["popularity"]
-    assert wide["parts"]["generator-vectors"] != stored["parts"]["generator-vectors"]
+def test_another_beam_is_measured_again_unless_the_search_is_exact(command, saved, tmp_path):
+    shops.fit(shops.noise(60, items=40), settings=shops.ALONE | {"training.epochs": 1, "search.beam": 10}).save(
+        tmp_path
+    )
+    stored, wide = (json.loads(command("evaluate", tmp_path, "--json", *more).out) for more in ([], ["--beam", 40]))
+    assert "beam 10" in stored["protocol"] and "beam 40" in wide["protocol"] and wide["ndcg@10"] != stored["ndcg@10"]
+    exact = command("evaluate", saved[1], "--beam", 40).out
+    assert "exact search" in exact and exact == command("evaluate", saved[1]).out

@@ -16,8 +16,8 @@ def folder(tmp_path, monkeypatch):
 def test_a_history_gets_titles_and_reasons(run):
     code, out, _ = run("recommend", "model", "--history", "i3", "--history", "i4", "-k", "1", "--explain")
     header, row = out.splitlines()
-    assert code == 0 and header.split() == ["user_id", "item_id", "score", "rank", "title", "because"]
-    assert row.endswith("Thing number 5  i4, i3")
+    assert code == 0 and header.split() == ["user_id", "item_id", "score", "rank", "title", "because", "reason"]
+    assert row.endswith("Thing number 5  i4, i3   often follows Thing number 4")
 
 
 def test_filters_come_from_json_and_files(run):
@@ -55,8 +55,9 @@ def test_a_mistake_exits_with_2(run, arguments, cause):
     assert code == 2 and cause in error
 
 
-def test_exact_is_refused_for_a_fused_model_with_the_reason(run):
+def test_exact_is_refused_only_for_a_sum_of_scores_with_the_reason(run):
     assert run("recommend", "model", "--user", "u1", "--exact")[0] == 0
-    shops.fit(settings={"ensemble.tries": [], "ensemble.scorers": ["cooccurrence", "popularity"]}).save("fused")
-    code, _, error = run("recommend", "fused", "--user", "u1", "--exact")
-    assert code == 2 and "bounds only its own generator's score" in error
+    code, _, error = run(
+        "recommend", str(Path(__file__).parents[1] / "storage/formats/1/default"), "--user", "u1", "--exact"
+    )
+    assert code == 2 and "which no search can bound" in error

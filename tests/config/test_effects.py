@@ -125,7 +125,10 @@ CHANGES = [
     ),
     (FUSED, {"ensemble.validation_users": 7, "search.candidates": 40, "search.scan_limit": 5}),
     (GENERATOR | {"evidence.sources": ["cooccurrence"]}, {"model.evidence_prior": False}),
-    (COUNTER | {"ensemble.scorers": ["habit"]}, {"counting.habit_floor": 0.7, "counting.forgetting": 0.1}),
+    (
+        COUNTER | {"ensemble.scorers": ["habit"], "data.exclude_seen": False},
+        {"counting.habit_floor": 0.7, "counting.forgetting": 0.1},
+    ),
     (
         EVIDENCE,
         {
@@ -239,7 +242,7 @@ def files_for(key, folder):
     if key == "data.item_columns":
         log = log.assign(colour="dark red", weight=2)
     if key == "data.event_column":
-        log = log.assign(seen="view", mixed=["purchase" if row % 3 == 0 else "view" for row in log.index])
+        log = log.assign(seen="view", mixed=["return" if row % 3 == 0 else "view" for row in log.index])
     if key == "data.catalogue_id_column":
         items = shops.catalogue(12)
         return [log, items.assign(other=items["item_id"].to_numpy()[::-1])]

@@ -9,19 +9,19 @@ from shops import ALONE, FUSED
 
 from trierec import Recommender, TrieRecError, compare
 
-ONE_EPOCH = {"training.epochs": 1}
+ONE_EPOCH = {"training.epochs": 1, "training.catch_up": False}
 
 
 def weights(model):
-    """Everything that was learned: each part's tensors, trie and share of the mix."""
+    """Everything that was learned: each scorer's tensors, each trie, and the weighting."""
     trained = model._trained
-    tensors = {name: dict(scorer.state_dict()) for name, scorer in trained.scorers.items()}
+    tensors = {name: dict(scorer.save()) for name, scorer in trained.scorers.items()}
     codes = {name: generator.trie.codes for name, generator in trained.generators.items()}
-    return {"tensors": tensors, "codes": codes, "mix": trained.weights}
+    return {"tensors": tensors, "codes": codes, "weighting": trained.weighting and trained.weighting.state_dict()}
 
 
 def assert_same_weights(first, second):
-    torch.testing.assert_close(weights(first), weights(second), atol=0, rtol=0)
+    torch.testing.assert_close(weights(first), weights(second), atol=0, rtol=0, equal_nan=True)
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_codebooks_shrink_to_fit_40_items():
     assert model.evaluate().loc[0, "ndcg@10"] > 0.8
 
 
-def test_on_random_sequences_every_part_stays_at_chance():
+def test_on_random_sequences_every_scorer_stays_at_chance():
     model = shops.fit(shops.noise(users=400, items=100, length=5), settings=FUSED, items=100)
     for exclude_seen in (True, False):
         # Chance is 0.10, with a standard deviation of 0.015.

@@ -36,4 +36,16 @@ def test_the_fallback_and_an_empty_list_have_no_reasons(model):
 
 
 def test_explaining_leaves_the_list_as_it_is(model):
-    assert model.recommend(["u1"], explain=True).drop(columns="because").equals(model.recommend(["u1"]))
+    assert model.recommend(["u1"], explain=True).drop(columns=["because", "reason"]).equals(model.recommend(["u1"]))
+
+
+def test_a_reason_names_the_evidence():
+    vectors = shops.vectors()
+    vectors.at[30, "embedding"] = vectors.at[10, "embedding"]
+    settings = {"ensemble.tries": [], "evidence.reach": 1, "evidence.content_neighbours": 1}
+    model = shops.fit(settings=settings, embeddings=vectors)
+    table = model.recommend(["stranger"], 40, histories={"v": ["i10"]}, exclude_seen=False, explain=True, titles=True)
+    reasons = table[table["user_id"] == "v"].set_index("item_id")["reason"].str.removesuffix(" Thing number 10")
+    expected = {"i9": "often comes before", "i10": "seen before", "i11": "often follows", "i30": "like"}
+    assert reasons[reasons != "related to"].to_dict() == expected
+    assert set(table.loc[table["fallback"], "reason"]) == {"recently popular"}

@@ -130,7 +130,7 @@ def test_integer_ids_come_back_as_integers_however_they_are_asked_for(tmp_path):
 @pytest.mark.parametrize("filters", [{}, {"where": {"brand": ["Alder", "Birch"]}, "deny": ["i8"]}, {"allow": ["i9"]}])
 @pytest.mark.parametrize("added", [0, 15])
 def test_exact_gives_the_top_of_the_whole_ranking(filters, added):
-    model = shops.fit(shops.noise(users=40, items=40), settings={"training.epochs": 1, "search.beam": 1})
+    model = shops.fit(shops.noise(users=40, items=40), settings=shops.ALONE | {"training.epochs": 1, "search.beam": 1})
     if added:
         model.add_items(shops.catalogue(40 + added), shops.vectors(40 + added))
     whole = model.recommend(k=100, **filters).query("rank <= 3").reset_index(drop=True)

@@ -5,7 +5,7 @@ import torch
 from networks import all_scores, packed_row, sasrec
 from torch.testing import assert_close
 
-from trierec.config.settings import DenseSettings
+from trierec.config.settings import Settings
 from trierec.data.sequences import Sequences
 from trierec.devices import seeded
 from trierec.scorers.base import Catalogue
@@ -56,7 +56,7 @@ def counted():
     training = Sequences.of([[0, 1, 2], [0, 1, 3], [0, 1], [4], [4], [4], [4], [5, 5]])
 
     def ranking(kind, history):
-        scorer = kind(DenseSettings(), Catalogue(np.bincount(training.items, minlength=7)))
+        scorer = kind(Settings(), Catalogue(np.bincount(training.items, minlength=7)))
         scorer.fit(training)
         scores = all_scores(scorer, Sequences.of([history]))
         assert_close(scores, scorer.score_all(scorer.encode(Sequences.of([history]))))

@@ -11,13 +11,16 @@ from trierec import Recommender, TrieRecError
 
 MEASURES = {"recall@5": ir_measures.R @ 5, "ndcg@10": ir_measures.nDCG @ 10, "mrr@10": ir_measures.RR @ 10}
 
+AS_TESTED = {"training.catch_up": False, "data.real_times": False}
+"""A model that neither catches up nor reads the time answers afterwards as it did in its test."""
+
 
 @pytest.fixture(scope="module")
 def fused():
-    return shops.fit(settings=FUSED | {"training.epochs": 3})
+    return shops.fit(settings=FUSED | {"training.epochs": 3, "model.evidence_prior": False})
 
 
-def test_every_part_learns_a_planted_pattern(fused):
+def test_every_scorer_learns_a_planted_pattern(fused):
     metrics = fused.evaluate().set_index("model")
     assert list(metrics.index[1:]) == ["generator-vectors", "generator-behaviour", "dense-1", "cooccurrence"]
     assert (metrics["ndcg@10"] > 0.8).all()
@@ -39,7 +42,7 @@ def test_a_batch_of_users_equals_each_alone(fused):
     assert_frame_equal(fused.recommend(histories=histories), pd.concat(alone, ignore_index=True), atol=1e-4)
 
 
-def test_one_round_of_each_part_is_marked_as_kept(fused):
+def test_one_round_of_each_network_is_marked_as_kept(fused):
     log = fused.training_log
     assert log.groupby("part")["best"].sum().to_dict() == dict.fromkeys(
         ["dense-1", "generator-behaviour", "generator-vectors"], 1
@@ -51,7 +54,7 @@ def test_one_round_of_each_part_is_marked_as_kept(fused):
 def test_stored_figures_equal_ir_measures_on_the_recommendations(baskets):
     log = shops.noise(users=60, items=40, length=12)
     log["timestamp"] = 1_700_000_000 + log.index % 12 // (3 if baskets else 1)
-    model = shops.fit(log, settings=FUSED | {"training.epochs": 1, "data.baskets": baskets})
+    model = shops.fit(log, settings=FUSED | {"training.epochs": 1, "data.baskets": baskets} | AS_TESTED)
     last = log["timestamp"] == log["timestamp"].max()
     relevant = {user: dict.fromkeys(items, 1) for user, items in log[last].groupby("user_id")["item_id"]}
     histories = {f"like {user}": items.tolist() for user, items in log[~last].groupby("user_id")["item_id"]}
@@ -76,7 +79,7 @@ def test_a_split_by_time_trains_on_nothing_after_its_cut():
     assert "split by time (last 20%)" in model.evaluate().loc[0, "protocol"]
 
 
-def test_all_data_learns_from_held_out_events_and_keeps_the_figures_from_before():
+def test_catching_up_learns_from_held_out_events_and_keeps_the_figures_from_before():
     # Only the test events show that i41 follows i40.
     log = shops.log_of([[*((start + np.arange(4)) % 40), 40, 41] for start in range(120)])
     settings = ALONE | {"ensemble.dense": 1, "training.epochs": 3}

@@ -11,6 +11,7 @@ from trierec import Recommender
 
 # Each process draws its own dropout masks, so only a run without dropout can equal that of one process.
 SETTINGS = shops.TINY | shops.FUSED | {"ensemble.tries": ["content"], "training.optimizer": "adamw"}
+SETTINGS |= {"training.catch_up": False}
 SETTINGS |= dict.fromkeys(("model.dropout", "dense.dropout", "dense.input_dropout"), 0)
 
 

@@ -80,9 +80,10 @@ def test_the_command_resumes_after_kill_9_in_the_middle_of_a_checkpoint(tmp_path
     assert killed.returncode == -signal.SIGKILL
     resumed = command(*train, "--out", tmp_path / "broken", "--resume")
     assert resumed.code == 0
-    assert "Training dense-1" not in resumed.err
+    # It is trained once in catching up, and its first training is not repeated.
+    assert resumed.err.count("Training dense-1: done") == 1
     assert not (tmp_path / "broken" / CHECKPOINT).exists()
-    assert "Training dense-1" in command(*train, "--out", tmp_path / "whole", "--resume").err
+    assert command(*train, "--out", tmp_path / "whole", "--resume").err.count("Training dense-1: done") == 2
     assert_same(*(Recommender.load(tmp_path / name) for name in ("broken", "whole")))
 
 
@@ -104,7 +105,7 @@ def test_another_runs_checkpoint_is_refused_unless_starting_afresh(tmp_path, cha
 
 def test_a_damaged_checkpoint_is_refused_by_name(tmp_path):
     fit(tmp_path)
-    (path,) = (tmp_path / CHECKPOINT).glob("*dense-1*")
+    (path,) = (tmp_path / CHECKPOINT).glob("*catch-up.dense-1*")
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(TrieRecError, match=path.name):
         fit(tmp_path, resume=True)

@@ -68,8 +68,9 @@ def test_a_twin_goes_to_those_who_would_get_the_original(trained, kind):
     assert first.to_dict() == {"a": "twin5", "b": "twin25"}
 
 
-def test_a_twin_stands_beside_the_original_in_both_tries(trained):
-    ids = trained("default").add_items(twins(5)).semantic_ids().set_index("item_id")
+def test_a_twin_stands_beside_the_original_in_both_tries():
+    model = shops.fit(settings=shops.FUSED | {"training.epochs": 0.2})
+    ids = model.add_items(twins(5)).semantic_ids().set_index("item_id")
     assert len(ids.columns) == 2 and all(ids.loc["twin5", each][:-1] == ids.loc["i5", each][:-1] for each in ids)
 
 

@@ -30,6 +30,10 @@ def evaluate(
     if as_json:
         whole, *parts = metrics.to_dict("records")
         by_name = {part["model"]: {name: part[name] for name in METRICS} for part in parts}
-        print(json.dumps(whole | {"parts": by_name} | metrics.attrs, indent=1))
+        print(
+            json.dumps(
+                whole | {"parts": by_name} | {key: each for key, each in metrics.attrs.items() if each}, indent=1
+            )
+        )
     else:
         print_metrics(metrics)

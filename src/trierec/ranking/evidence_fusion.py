@@ -109,7 +109,9 @@ class EvidenceFusion(Fusion):
         for allowed in filters:
             best = best_of([(found.items, logits.masked_fill(~allowed.passes(found.items), -torch.inf))], k)
             floor = best[1][:, k - 1 :] if best[1].shape[1] == k else torch.full_like(total, -torch.inf)
-            items, scores = best_of([best, self._others(states, k, allowed.without(found.items, found.real), floor)], k)
+            items, scores = best_of(
+                [best, *self._others(states, k, allowed.without(found.items, found.real), floor)], k
+            )
             own = {name: _passing(ranking, allowed, k) for name, ranking in proposals.items()}
             rankings.append(own | {FUSED: (items, scores - total)})
         return rankings
@@ -175,7 +177,15 @@ class EvidenceFusion(Fusion):
             features[places[0]] = features[places[1]]
         return torch.from_numpy(items), torch.from_numpy(features)
 
-    def _others(self, states: dict[str, Any], k: int, allowed: Filter, floor: Tensor) -> Ranking:
+    def _others(self, states: dict[str, Any], k: int, allowed: Filter, floor: Tensor) -> list[Ranking]:
+        """Return the best items without evidence. An offset that holds cold items back holds for these too."""
+        if self.cold is None or (offset := float(self.cold.offset)) >= 0:
+            return [self._search(states, k, allowed, floor)]
+        cold = (self.cold.mask & torch.from_numpy(self.counts.pairs.events == 0)).to(self.device)
+        items, scores = self._search(states, k, allowed.within(cold, len(floor)), floor - offset)
+        return [self._search(states, k, allowed.within(~cold, len(floor)), floor), (items, scores + offset)]
+
+    def _search(self, states: dict[str, Any], k: int, allowed: Filter, floor: Tensor) -> Ranking:
         """Return the backbone's best items that pass, as far as they reach the floor."""
         name, backbone = next(iter(self.scorers.items()))
         if backbone.generates:

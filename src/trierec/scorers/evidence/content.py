@@ -99,4 +99,4 @@ class ContentSimilarity(Scorer):
             pool, pool_content = self.get_buffer("pool"), self.get_buffer("pool_content")
             places, values = most_similar(self.content[items], pool_content, self.neighbours.shape[1])
             self.neighbours[items] = pool[places].int()
-            self.closest[items] = values.masked_fill(pool[places] == items[:, None], -1).amax(1)
+            self.closest[items] = values.masked_fill(pool[places] == items[:, None], -1).amax(1).float()

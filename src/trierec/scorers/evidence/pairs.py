@@ -134,6 +134,6 @@ def pair_features(pairs: Pairs, items: np.ndarray, history: np.ndarray, profiles
     """
     weights = weights_between(pairs, items, history)
     scaled = profiles / np.sqrt(pairs.events[history] + 1)[:, None]
-    sums = (weights.transpose(0, 2, 1).reshape(-1, len(history)) @ scaled).reshape(len(items), -1)
+    sums = (weights.transpose(0, 2, 1).reshape(-1, len(history)) @ scaled).reshape(len(items), 3 * scaled.shape[1])
     sources = np.count_nonzero(weights[..., AFTER] + weights[..., BEFORE], axis=1)
     return np.log1p(np.column_stack([30 * sums, weights[:, -1], sources]))
