@@ -25,7 +25,7 @@ class EvidenceSettings(Section):
     epochs: PositiveFloat = 8
     """Its passes over its examples."""
 
-    replayed_events: PositiveInt = 12_000
+    replayed_events: PositiveInt = 24_000
     """Where the log has real times, it also learns from this many requests replayed as a server would have got them."""
 
     history: int = Field(default=20, ge=1, le=1000)

@@ -30,6 +30,9 @@ MISSES_KEPT = 0.25
 WITHOUT_TRENDS, WITHOUT_NETWORKS = 0.1, 0.05
 """The shares of examples from which these are hidden, since some requests lack them."""
 
+WITH_NETWORKS = 0.25
+"""The share of the replayed requests that are about held-out events. The others cost far less."""
+
 STALENESS = 0.1
 """In half of the replayed examples, the networks count as trained up to this share of the log's events earlier."""
 
@@ -65,11 +68,12 @@ def gather_examples(fusion: EvidenceFusion, split: Split, settings: Settings, pr
         events = split.sequences.where(split.sequences.positions < split.cuts[split.sequences.rows, 1])
         held_out = events.positions >= split.cuts[events.rows, 0]
         # The networks have learned the training events by heart, so they are asked only about the others.
-        for networks in (True, False):
+        for networks, share in ((True, WITH_NETWORKS), (False, 1 - WITH_NETWORKS)):
             chosen = held_out == networks
             if exclude_seen:
                 chosen &= ~repeats(events, split.types.ruling_out(events, True))
-            queries = requests_at(events, chosen, split.baskets, split.types, settings.evidence.replayed_events // 2)
+            most = round(share * settings.evidence.replayed_events)
+            queries = requests_at(events, chosen, split.baskets, split.types, most)
             asked.append((fusion.rewound(events, pairs=True), queries, networks, settings.data.split != "time"))
     examples: list[Example] = []
     done, total = 0, sum(len(queries) for _, queries, *_ in asked)
