@@ -85,7 +85,7 @@ def test_shuffled_ties_hide_the_order_of_ids_and_tied_targets_are_reported_apart
         for each in (False, True)
     )
     tied = [each.evaluate().attrs["groups"]["tied"]["ndcg@10"] for each in (plain, shuffled)]
-    assert tied[0] > 0.95 and tied[1] < 0.85
+    assert tied[0] > 0.99 and tied[1] < 0.92
     plain.save(tmp_path)
     assert "On the 40 targets later than the timestamp before (untied)" in command("evaluate", tmp_path).out
 

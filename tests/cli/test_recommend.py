@@ -17,7 +17,7 @@ def test_a_history_gets_titles_and_reasons(run):
     code, out, _ = run("recommend", "model", "--history", "i3", "--history", "i4", "-k", "1", "--explain")
     header, row = out.splitlines()
     assert code == 0 and header.split() == ["user_id", "item_id", "score", "rank", "title", "because", "reason"]
-    assert row.endswith("Thing number 5  i4, i3   often follows Thing number 4")
+    assert row.endswith("Thing number 5  i4, i3   related to Thing number 4")
 
 
 def test_filters_come_from_json_and_files(run):

@@ -138,6 +138,7 @@ CHANGES = [
             "evidence.content_temperature": 0.6,
             "evidence.half_lives": [3],
             "evidence.width": 6,
+            "evidence.rest_factor": 1,
             "evidence.epochs": 100,
             "evidence.replayed_events": 10,
         },

@@ -22,7 +22,13 @@ from trierec.scorers.registry import SCORERS
 from trierec.training.weighting import fit_weighting
 
 ITEMS = 70
-FEW = {"search.candidates": 2, "evidence.candidates": 3, "evidence.content_neighbours": 2, "data.real_times": True}
+FEW = {
+    "evidence.rest_factor": 0.8,
+    "search.candidates": 2,
+    "evidence.candidates": 3,
+    "evidence.content_neighbours": 2,
+    "data.real_times": True,
+}
 SETTINGS = resolve(overrides=FEW)
 
 
@@ -52,6 +58,7 @@ def brute_force(fusion, histories):
         found = fusion.candidates(histories, fusion.encode(histories))[0]
         factors = fusion.weighting(found.inputs(found.real, ITEMS)[1]) * found.real
     assert (found.real.sum(1) < ITEMS / 2).all() and factors.min() < 0 < factors.max()
+    factors -= np.log(SETTINGS.evidence.rest_factor) * found.real
     return logits.scatter_add(1, found.items, factors).log_softmax(1)
 
 

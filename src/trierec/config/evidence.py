@@ -19,6 +19,9 @@ class EvidenceSettings(Section):
     half_lives: list[PositiveFloat] = Field(default=[10, 50, 250, 1500, 20_000], min_length=1, max_length=16)
     """The scales of the trends: after this many later events, an event counts half."""
 
+    rest_factor: float = Field(default=0.1, gt=0, le=1)
+    """The factor on the probability of an item that is no candidate. The generator overrates the best of those."""
+
     width: int = Field(default=64, ge=2, le=4096)
     """The width of the weighting network."""
 

@@ -1,9 +1,9 @@
 """Ranking by one probability, the generator's, which the evidence raises or lowers for the items that it speaks of.
 
 Every scorer puts forward some candidates, and a learned weighting gives each of them a factor. An item's probability
-is in proportion to the generator's times that factor, which is one for all other items. So the weight of a branch of
-the trie is the generator's own plus what the evidence adds below it, and the best items are found exactly: those with
-evidence by scoring them, and the others by a search that enters only the branches which could still beat them.
+is in proportion to the generator's times that factor, which is a constant for all other items. So the weight of a
+branch of the trie is the generator's own plus what the evidence adds below it, and the best items are found exactly:
+those with evidence by scoring them, and the others by a search that enters only the branches that could still win.
 """
 
 import math
@@ -104,6 +104,8 @@ class EvidenceFusion(Fusion):
             offsets = (self._stand_ins(found.items) != found.items) * float(self.cold.offset)
         prior, features = found.inputs(known, self.items)
         logits = (prior + self.weighting(features) + offsets).masked_fill(~found.real, -torch.inf)
+        # Measured against the items without evidence, which then keep the backbone's own scores.
+        logits = logits - math.log(self.counts.settings.rest_factor)
         total = logits.logsumexp(1).logaddexp(found.rest)[:, None]
         rankings = []
         for allowed in filters:
