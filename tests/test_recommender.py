@@ -119,3 +119,26 @@ def test_serving_imports_nothing_from_training_and_losses_nothing_from_the_gener
     check = "import sys, trierec.{}; sys.exit(any(name.startswith('trierec.{}') for name in sys.modules))"
     for module, banned in (("serving.process", "training"), ("scorers.generator.losses", "scorers.generator.network")):
         assert subprocess.run([sys.executable, "-c", check.format(module, banned)]).returncode == 0
+
+
+def test_a_later_file_is_read_in_the_date_order_that_training_found():
+    log = shops.planted(users=20)
+    model = Recommender(model="popularity").fit(log.assign(timestamp=[f"{13 + row % 8}/01/2024" for row in log.index]))
+    later = pd.DataFrame({"user_id": ["u1"], "item_id": ["i3"], "timestamp": ["04/02/2024"]})
+    assert model.update(later).new_events == 1
+    assert model._trained.newest == pd.Timestamp("2024-02-04", tz="UTC").timestamp()
+
+
+def test_chinese_titles_get_a_multilingual_encoder_that_later_items_get_too(monkeypatch):
+    encoders = []
+
+    def embed(texts, settings, *_):
+        encoders.append(settings.encoder)
+        return np.random.default_rng(0).random((len(texts), 8), np.float32)
+
+    monkeypatch.setattr("trierec.semantic_ids.content.embed_texts", embed)
+    monkeypatch.setattr("trierec.updates.new_items.embed_texts", embed)
+    items = shops.catalogue()[["item_id"]].assign(title=[f"不锈钢保温杯 {number}" for number in range(40)])
+    model = Recommender(settings=shops.TINY | {"ensemble.tries": []}).fit(shops.planted(users=30), items)
+    model.add_items(pd.DataFrame({"item_id": ["new"], "title": ["A steel flask"]}))
+    assert len(encoders) == 2 and all("multilingual" in each for each in encoders)

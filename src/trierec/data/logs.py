@@ -1,4 +1,4 @@
-"""An interaction log: who met which item when, with an account of every row that was left out."""
+"""An interaction log: who had which item when, with an account of every row that was left out."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -11,7 +11,7 @@ def paired_interval(differences: np.ndarray) -> tuple[float, float]:
 
     The same differences, in any order, give the same interval.
     """
-    # A ranking metric takes few values, so drawing how often each is met is far cheaper than drawing users.
+    # A ranking metric takes few values, so drawing how often each occurs is far cheaper than drawing users.
     values, counts = np.unique(differences, return_counts=True)
     random, users = np.random.default_rng(0), len(differences)
     sums = [random.multinomial(users, counts / users, AT_ONCE) @ values for _ in range(RESAMPLES // AT_ONCE)]

@@ -108,11 +108,11 @@ def test_seaters_alignment_draws_a_node_towards_its_parent():
     generator = networks.generator(losses=["seater-alignment"])
     forced = generator.force(networks.packed_row([1, 2, 3, 4, 5]))
 
-    def likeness():
+    def alignment():
         vectors = generator.embed(generator.trie.codes[[2, 3, 4, 5]])
         return torch.cosine_similarity(vectors[:, 1:], vectors[:, :-1], dim=-1).mean()
 
-    before = likeness()
+    before = alignment()
     generator.losses[0](generator, forced).backward()
     generator.embedding.weight.data -= 100 * generator.embedding.weight.grad
-    assert likeness() > before + 0.05
+    assert alignment() > before + 0.05
