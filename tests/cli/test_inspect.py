@@ -44,3 +44,8 @@ def test_it_does_not_load_pytorch(log):
         "import sys; from trierec.cli.inspect import inspect; inspect(sys.argv[1]); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, log], capture_output=True).returncode == 0
+
+
+def test_it_points_out_fees(command, log):
+    log.write_text(LOG + "v,POSTAGE,01/02/2024,buy\n")
+    assert """--set 'data.item_rules={"item_id": {"not_in": ["POSTAGE"]}}'""" in command("inspect", log).out

@@ -168,6 +168,10 @@ READING = {
     "data.catalogue_id_column": ("item_id", "other"),
     "data.title_column": ("colour", "shape"),
     "data.placeholder_ids": ([], ["nobody"]),
+    "data.order_column": ("visit", "bag"),
+    "data.guests": (True, False),
+    "data.quantity_column": ("sold", "net"),
+    "data.cancel_returns": (True, False),
     "data.decimal": (".", ","),
     "data.column_names": (["user_id", "item_id", "timestamp"], ["item_id", "user_id", "timestamp"]),
     "data.sheet": ("first", "second"),
@@ -251,6 +255,12 @@ def files_for(key, folder):
         log = log.assign(colour="dark red", shape="round")
     if key == "data.placeholder_ids":
         log["user_id"] = log["user_id"].astype("str").mask(log.index < 8, "nobody")
+    if key in ("data.order_column", "data.guests"):
+        log = log.assign(user_id=log["user_id"].mask(log.index < 24), order_id=log.index // 4)
+        log = log.assign(visit=log.index // 8, bag=log.index // 2)
+    if key in ("data.quantity_column", "data.cancel_returns"):
+        signs = np.where(log.index % 5, 1, -1)
+        log = log.assign(quantity=signs, net=signs, sold=1)
     if key == "data.decimal":
         shops.catalogue(12).assign(price="1,234").to_csv(folder / "items.tsv", sep="\t", index=False)
         return [log, folder / "items.tsv"]

@@ -78,7 +78,8 @@ def test_a_workbook_with_a_title_and_several_sheets(tmp_path):
 
 
 def test_every_dropped_row_is_counted_and_items_take_the_commonest_text_and_median_number(tmp_path):
-    settings = ReadingSettings(row_rules={"quantity": {"gt": 0}}, item_rules={"StockCode": {"not_in": ["POST"]}})
+    rules = {"row_rules": {"quantity": {"gt": 0}}, "item_rules": {"StockCode": {"not_in": ["POST"]}}}
+    settings = ReadingSettings(cancel_returns=False, **rules)
     log = read_log(saved(tmp_path, SHOP), settings)
     assert log.dropped == {"no user": 1, "no item": 1, "row rule on Quantity": 1, "no time": 1, "item rules": 1}
     assert log.rows == len(log.events) + sum(log.dropped.values())
@@ -87,7 +88,7 @@ def test_every_dropped_row_is_counted_and_items_take_the_commonest_text_and_medi
 
 
 def test_returns_that_are_kept_are_pointed_out(tmp_path):
-    assert "negative Quantity" in read_log(saved(tmp_path, SHOP)).notes[0]
+    assert "negative Quantity" in read_log(saved(tmp_path, SHOP), ReadingSettings(cancel_returns=False)).notes[0]
 
 
 def test_a_rule_on_dates(tmp_path):
@@ -185,6 +186,14 @@ def test_online_retail_needs_only_settings(real_data):
     settings = ReadingSettings(row_rules={"Quantity": {"gt": 0}}, item_rules={"item_id": {"not_in": ["POST"]}})
     log = read_log(real_data / "online-retail/transactions.parquet", settings)
     assert log.rows == 541_909
+    assert log.dropped == {
+        "row rule on Quantity": 10_624,
+        "repeated row": 5231,
+        "returned in full": 1950,
+        "item rules": 1123,
+    }
+    plain = settings.model_copy(update={"guests": False, "cancel_returns": False})
+    log = read_log(real_data / "online-retail/transactions.parquet", plain)
     assert log.dropped == {"no user": 135_080, "row rule on Quantity": 8905, "repeated row": 5192, "item rules": 1099}
     assert list(log.items) == ["item_id", "Description", "UnitPrice"]
 

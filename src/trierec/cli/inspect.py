@@ -18,13 +18,11 @@ def inspect(log: Events, items: Items = None, config: Config = None, assignments
     """Show how a log and a catalogue are understood, and which rows are dropped. Nothing is trained."""
     from trierec.config.presets import resolve
     from trierec.data.columns import printable
-    from trierec.data.logs import read_log
     from trierec.semantic_ids.content import read_content
-    from trierec.training.inputs import check_title
+    from trierec.training.inputs import read_first_log
 
     settings = resolve("default", None, gather_settings(config, assignments, {}))
-    read = read_log(log, settings.data, catalogue=items)
-    check_title(read.items, settings)
+    read = read_first_log(log, items, settings)
     content, _ = read_content(read.items, settings, None, None)
     chosen = read.chosen | content.chosen(read.items, settings.text)
     sections = {

@@ -36,6 +36,19 @@ class ReadingSettings(Section):
     event_column: str | None = None
     """The log's column of event types, such as view and purchase. Unset, a usual name such as event_type is used."""
 
+    order_column: str | None = None
+    """The log's column of orders or sessions, for guests. Unset, a usual name such as InvoiceNo is recognised."""
+
+    guests: bool = True
+    """Make a user of each order or session whose rows have no user. Otherwise those rows are dropped."""
+
+    quantity_column: str | None = None
+    """The log's column of quantities, for returns. Unset, a usual name such as Quantity or qty is recognised."""
+
+    cancel_returns: bool = True
+    """Take a row with a negative quantity for a return, and drop the sales that were returned in full. It does not
+    apply to a log with event types."""
+
     time_format: str | None = None
     """How times are written: seconds, milliseconds, microseconds, nanoseconds, day-first, month-first, year-first,
     excel (days), or a strptime format; order takes the order of the rows instead. Unset, it is inferred where that is

@@ -9,7 +9,11 @@ class UpdateSettings(Section):
     """What guards a model against a bad update."""
 
     checks: bool = True
-    """Stop an update whose log looks like known events with shifted times, or known IDs under new names."""
+    """Stop an update whose log looks like known events with shifted times, or known IDs under new names, or whose
+    complete catalogue lacks most of the items."""
+
+    complete_catalogue: bool = False
+    """The update's catalogue lists every item on offer, so those that it lacks are retired until one lists them."""
 
     versions: int = Field(default=4, ge=1, le=100)
     """The earlier versions that the folder keeps for `restore`. Each takes as much disk space as the model."""

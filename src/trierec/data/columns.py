@@ -89,6 +89,20 @@ TIME = Role(
 )
 LOG_ROLES = (USER, ITEM, TIME)
 EVENT = Role("event", "event_column", "event eventtype eventname action actiontype behaviortype behavior type")
+ORDER = Role(
+    "order",
+    "order_column",
+    "sessionid session usersession sessionkey visitid orderid orderno ordernumber ordernum orderref orderreference "
+    "ordercode orderkey invoiceno invoiceid invoicenumber invoicenum invoice transactionid transactionno "
+    "transactionnumber transaction txnid basketid basketno basket cartid checkoutid receiptid receiptno receiptnumber "
+    "receipt billno purchaseid salesorderid salesordernumber order",
+)
+QUANTITY = Role(
+    "quantity",
+    "quantity_column",
+    "quantity qty units quantityordered qtyordered orderquantity orderqty lineitemquantity itemquantity productqty "
+    "productquantity netquantity",
+)
 EMBEDDING = Role("embedding", None, "embedding / embeddings vector emb itememb itemembedding")
 SEMANTIC_ID = Role("semantic_id", None, "semanticid / semanticids sid codes")
 

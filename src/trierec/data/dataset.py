@@ -9,6 +9,7 @@ import pandas as pd
 from trierec.config.settings import DataSettings
 from trierec.data.core import k_core
 from trierec.data.event_types import EventTypes, find_types
+from trierec.data.guests import are_guests, of_customers
 from trierec.data.logs import Log
 from trierec.data.sequences import Sequences
 from trierec.data.splits import REPEATS_FROM, Split, make_split, repeat_rate, tie_rate, usual_length
@@ -72,11 +73,15 @@ def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | No
     if settings.keep_last:
         sequences = sequences.newest(settings.keep_last)
         dropped[f"before a user's last {settings.keep_last}"] = len(events) - len(sequences.items)
-    split = make_split(sequences, settings)
+    customers = of_customers(sequences, users)
+    split = make_split(sequences, settings, customers)
     dropped = {reason: count for reason, count in dropped.items() if count}
-    summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes + _outliers(sequences, users)} | summarise(
-        split, items, users
-    )
+    summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes + _outliers(customers, users)}
+    summary |= summarise(split, items, users)
+    if log.described:
+        summary["columns_from_log"] = log.described
+    if log.returns is not None:
+        summary["newest_return"] = log.returns.newest
     return Dataset(items, users, split, summary, log.chosen | {"data.event_types": names})
 
 
@@ -85,26 +90,29 @@ def _outliers(sequences: Sequences, users: pd.Series) -> list[str]:
     count, share = sequences.lengths[busiest], sequences.lengths[busiest] / len(sequences.items)
     if count <= usual_length(sequences) or share < OUTLIER_SHARE:
         return []
+    user = users.iloc[sequences.users[busiest]]
     return [
-        f"The user {users.iloc[busiest]} has {count:,} events, {share:.0%} of the log, and is left out of the "
+        f"The user {user} has {count:,} events, {share:.0%} of the log, and is left out of the "
         "automatic choices. If it is a bot, drop it with data.row_rules."
     ]
 
 
 def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, Any]:
-    """Return the counts and rates of a split log."""
-    sequences, repeats = split.sequences, repeat_rate(split.training)
+    """Return the counts and rates of a split log. The median and the rates are those of users who are not guests."""
+    sequences, training = split.sequences, of_customers(split.training, users)
+    repeats, guests = repeat_rate(training), int(are_guests(users).sum())
     return {
         "users": len(users),
+        **({"guests": guests} if guests else {}),
         "items": len(items),
         "events": len(sequences.items),
-        "median_length": float(np.median(sequences.lengths)),
+        "median_length": float(np.median(of_customers(sequences, users).lengths)),
         "training_events": len(split.training.items),
         "validation_users": len(split.validation),
         "test_users": len(split.test),
         "repeat_rate": repeats,
         "users_repeat": repeats >= REPEATS_FROM,
-        "tie_rate": tie_rate(split.training),
+        "tie_rate": tie_rate(training),
         "baskets": bool(split.baskets),
         "fingerprint": split.fingerprint(hashes(items["item_id"]), hashes(users)),
     }

@@ -127,13 +127,15 @@ def requests_at(sequences: Sequences, marked: np.ndarray, baskets: bool, types: 
     return replace(queries, histories=replace(queries.histories, at=sequences.times[found]))
 
 
-def make_split(sequences: Sequences, settings: DataSettings) -> Split:
+def make_split(sequences: Sequences, settings: DataSettings, typical: Sequences | None = None) -> Split:
     """Cut the sequences as the settings say. A user with too few events to hold any out is trained on whole.
+
+    Whether it is a log of baskets is judged by the `typical` sequences, if only some are.
 
     Raises:
         TrieRecError: Nothing is left to train on, or nothing to hold out.
     """
-    baskets = _has_baskets(sequences) if settings.baskets is None else settings.baskets
+    baskets = _has_baskets(sequences if typical is None else typical) if settings.baskets is None else settings.baskets
     types = EventTypes.of(settings)
     if settings.split == "time":
         moments = np.quantile(sequences.times, [1 - 2 * settings.time_share, 1 - settings.time_share], method="lower")

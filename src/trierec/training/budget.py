@@ -10,6 +10,7 @@ import numpy as np
 from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
+from trierec.data.guests import of_customers
 from trierec.data.splits import REPEATS_FROM, repeats, typical_share, usual_length
 
 GENERATOR_EPOCHS, GENERATOR_TARGETS = 12, 1_200_000
@@ -29,8 +30,9 @@ EXAMPLES_PER_MINUTE = 1000
 
 
 def follow_data(settings: Settings, dataset: Dataset) -> Settings:
-    """Fill in the settings that were left to the data. Only the training events are looked at."""
-    settings, training, types = override(settings, dataset.chosen), dataset.split.training, dataset.split.types
+    """Fill in the settings that were left to the data. Only training events are looked at, and not guests'."""
+    settings, types = override(settings, dataset.chosen), dataset.split.types
+    training = of_customers(dataset.split.training, dataset.users)
     lengths, ruled_out = training.lengths, repeats(training, types.ruling_out(training, True))
     levels = math.ceil(math.log(2 * len(dataset.items), settings.tokenizer.codes))
     events_per_item = np.minimum(lengths, usual_length(training)).sum() / len(dataset.items)

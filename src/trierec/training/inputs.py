@@ -8,10 +8,12 @@ import pandas as pd
 
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset, make_dataset
+from trierec.data.fees import fee_notes
 from trierec.data.io.tables import Source
-from trierec.data.logs import read_log
+from trierec.data.logs import Log, read_log
 from trierec.errors import TrieRecError, suggest
 from trierec.semantic_ids.content import GIVEN, Content, read_content
+from trierec.semantic_ids.text import title_column
 
 
 def read_inputs(
@@ -27,8 +29,7 @@ def read_inputs(
     Raises:
         TrieRecError: A file is unreadable, or a table of vectors or IDs lacks an item.
     """
-    log = read_log(interactions, settings.data, catalogue=items)
-    check_title(log.items, settings)
+    log = read_first_log(interactions, items, settings)
     content, lacking = read_content(log.items, settings, embeddings, semantic_ids)
     dataset = make_dataset(log, settings.data, content.keys(log.items), seed)
     rows = dataset.items.index.to_numpy()
@@ -39,6 +40,13 @@ def read_inputs(
         )
     catalogue = dataset.items.drop(columns=list(GIVEN), errors="ignore").reset_index(drop=True)
     return replace(dataset, items=catalogue), content.take(rows)
+
+
+def read_first_log(interactions: Source, items: Source | None, settings: Settings) -> Log:
+    """Read the log that a model is to be trained on, with a note on the items that look like fees."""
+    log = read_log(interactions, settings.data, catalogue=items)
+    check_title(log.items, settings)
+    return replace(log, notes=log.notes + fee_notes(log, title_column(log.items), settings.data.item_rules))
 
 
 def check_title(items: pd.DataFrame, settings: Settings) -> None:

@@ -1,0 +1,88 @@
+"""Returns: rows with a negative quantity, and the sales that they cancel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+
+from trierec.config.reading import ReadingSettings
+from trierec.data.cells import tidy, typed
+from trierec.data.columns import QUANTITY, key
+from trierec.errors import TrieRecError, suggest
+
+RETURN, RETURNED = "return", "returned in full"
+"""The reasons under which a return and a cancelled sale are dropped."""
+
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Returns:
+    """What a log's returns mean for a model that already holds some of its sales.
+
+    Attributes:
+        rows: `user_id`, `item_id` and `timestamp` of the returns and the sales that they cancel. `sale` marks the
+            latter, and `excess` the returns of more than the log had sold to that user.
+    """
+
+    rows: pd.DataFrame
+
+    @property
+    def sales(self) -> pd.DataFrame:
+        """The cancelled sales, in the columns of a log."""
+        return self.rows.loc[self.rows["sale"], ["user_id", "item_id", "timestamp"]]
+
+    @property
+    def newest(self) -> float:
+        """The time of the last return."""
+        return float(self.rows["timestamp"].max())
+
+
+def negative_quantities(
+    table: pd.DataFrame, settings: ReadingSettings, where: str, strict: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the name and the numbers of each column of quantities that has a negative one.
+
+    Raises:
+        TrieRecError: With `strict`, the column that the settings name is absent or does not hold numbers.
+    """
+    named = settings.quantity_column
+    names = [name for name in table if key(name) == key(named or "")]
+    if named and strict and not names:
+        raise TrieRecError(f"data.quantity_column is {named!r}, which {where} lacks. {suggest(named, table.columns)}")
+    for name in names or QUANTITY.ranked(table):
+        column = typed(tidy(table[name]), settings.decimal or ".")
+        if is_numeric_dtype(column) and not is_bool_dtype(column):
+            if (column < 0).any():
+                yield name, column.to_numpy(np.float64, na_value=np.nan)
+        elif names and strict and column.notna().any():
+            raise TrieRecError(
+                f"Column {name!r} of {where} does not hold only numbers. Check data.quantity_column and data.decimal."
+            )
+
+
+def settle(
+    users: np.ndarray, items: np.ndarray, times: np.ndarray, quantities: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Follow how much of each item each user has kept. Whenever that is nothing, the sales up to then are cancelled.
+
+    A return never counts against a later sale. At equal times sales come first, and a blank quantity is one.
+
+    Returns:
+        Marks for the cancelled sales, and for the returns of more than had been kept.
+    """
+    pairs, returns = users.astype(np.int64) * (items.max(initial=0) + 1) + items, quantities < 0
+    rows = np.flatnonzero(pd.Series(pairs, copy=False).isin(pairs[returns]))
+    rows = rows[np.lexsort((returns[rows], times[rows], pairs[rows]))]
+    pair = pairs[rows]
+    total = pd.Series(np.nan_to_num(quantities[rows], nan=1.0)).groupby(pair).cumsum()
+    # What was returned beyond the sales so far is written off, so the amount kept is the total above its lowest point.
+    lowest = total.clip(upper=0).groupby(pair).cummin().groupby(pair).shift(fill_value=0.0)
+    kept = (total - lowest).to_numpy()
+    emptied = pd.Series(returns[rows] & (kept <= _ROUNDING))
+    emptied_later = emptied[::-1].groupby(pair[::-1]).cummax().to_numpy()[::-1]
+    cancelled, excess = np.zeros((2, len(pairs)), dtype=bool)
+    cancelled[rows], excess[rows] = emptied_later & ~returns[rows], kept < -_ROUNDING
+    return cancelled, excess
