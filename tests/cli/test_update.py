@@ -63,3 +63,17 @@ def test_a_time_budget_replaces_the_epochs(run, folder):
 def test_a_mistake_exits_with_2(run, folder, arguments, cause):
     code, _, error = run("train", "log.csv", *arguments)
     assert code == 2 and cause in error and not folder.with_name("next").exists()
+
+
+def test_complete_retires_what_the_catalogue_lacks(run, folder):
+    shops.catalogue(10).to_csv("few.csv", index=False)
+    update = ("train", "--from", folder, "--out", folder, "--complete")
+    assert "--items" in run(*update)[2] and "--force" in run(*update, "--items", "few.csv")[2]
+    assert "Items retired: 30" in run(*update, "--items", "few.csv", "--force")[1]
+    assert len(Recommender.load(folder).recommend(["stranger"], k=40)) == 10
+    assert "--from" in run("train", "log.csv", "--out", "next", "--complete")[2]
+
+
+def test_a_night_with_only_a_return_is_saved(run, folder):
+    shops.planted()[:1].assign(quantity=-1, timestamp=1_700_100_000).to_csv("returns.csv", index=False)
+    assert run("train", "returns.csv", "--from", folder, "--out", folder)[0] == 0 and events_in(folder) == 1199

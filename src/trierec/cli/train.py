@@ -37,7 +37,8 @@ def train(
     ] = False,
     source: Annotated[Path | None, typer.Option("--from", metavar="DIR", help="Update this model.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what an update would do; save nothing.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Update even if times look shifted or IDs renamed.")] = False,
+    complete: Annotated[bool, typer.Option("--complete", help="Retire the items that --items lacks.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Update even if the log or --items looks faulty.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoints in --out.")] = False,
     no_histories: Annotated[bool, typer.Option("--no-histories", help="Save no customer's data.")] = False,
     device: Device = "auto",
@@ -47,9 +48,10 @@ def train(
     from trierec.storage.folder import check_target
 
     flags = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last, "data.split": split}
-    settings = gather_settings(config, assignments, flags | {"updates.checks": False if force else None})
-    if source is None and (dry_run or force):
-        context.fail("--dry-run and --force belong to an update. Name the model with --from.")
+    switches = {"updates.checks": False if force else None, "updates.complete_catalogue": complete or None}
+    settings = gather_settings(config, assignments, flags | switches)
+    if source is None and (dry_run or force or complete):
+        context.fail("--dry-run, --complete and --force belong to an update. Name the model with --from.")
     if out is None and not dry_run:
         context.fail("Missing option '--out'.")
     if source is not None:
@@ -119,6 +121,7 @@ def _update(
             print(f"{outcome}\nThis was a dry run, so nothing was saved.")
             return
         news = outcome.new_events or outcome.journal_events or outcome.accepted or any(inputs[1:])
+        news = news or outcome.cancelled_events or outcome.refreshed_items
         if in_place and histories and not news and recommender.settings == before:
             # Saving the same model again would push out an earlier version.
             print(f"{outcome}\n{out} is left as it was.")

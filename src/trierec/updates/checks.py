@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trierec.data.ids import spell
+from trierec.data.merging import unknown_events
 from trierec.errors import TrieRecError
 from trierec.updates.matching import SKEW, Unmatched
 
@@ -22,6 +23,9 @@ to summer time has two."""
 
 RENAMED_SHARE = {"item": 0.2, "user": 0.5}
 """The share of the new events that renamed IDs must have. A range of new variants has fewer."""
+
+RENUMBERED_SHARE = 0.8
+"""The share of the new guests in a period that the model covers who must be copies of known ones."""
 
 SAMPLE, LONGEST_AFFIX = 2000, 40
 
@@ -90,6 +94,28 @@ def check_names(new: pd.Series, known: pd.Series, events: pd.Series, kind: str) 
                 f"{'prefix' if before else 'suffix'} {before or after!r}, such as {example!r} for "
                 f"{renamed[example]!r}. Each {kind} would be there twice, so nothing was changed.\n{_CURE}"
             )
+
+
+def check_guests(new: pd.DataFrame, known: pd.DataFrame) -> None:
+    """Refuse new guests who had just what known guests had, at the same times, as when orders are renumbered.
+
+    Args:
+        new: `user_id`, `item_num` and `timestamp` of the events of guests whom the model lacks.
+        known: The same for the model's guests whom the log lacks.
+    """
+    new = new[new.groupby("user_id")["timestamp"].transform("max") <= known["timestamp"].max()]
+    if new.empty:
+        return
+    theirs, ours = (
+        pd.util.hash_pandas_object(each[["item_num", "timestamp"]], index=False).groupby(each["user_id"]).sum()
+        for each in (new, known)
+    )
+    copies = int((~unknown_events((theirs.to_numpy(),), (ours.to_numpy(),))).sum())
+    if copies >= max(FEWEST, RENUMBERED_SHARE * len(theirs)):
+        raise TrieRecError(
+            f"{copies:,} new guests have the same items and times as known ones, as when orders get other numbers or "
+            f"data.order_column changes. They would count twice, so nothing was changed.\n{_CURE}"
+        )
 
 
 def _commonest_affix(longer: set[str], shorter: set[str]) -> tuple[str, str] | None:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,17 +11,21 @@ from trierec.config.settings import DataSettings, Settings
 from trierec.data.catalogues import read_catalogue
 from trierec.data.columns import is_id, key
 from trierec.data.dataset import to_sequences
-from trierec.data.ids import IdIndex
+from trierec.data.guests import are_guests
+from trierec.data.ids import IdIndex, spell
 from trierec.data.io.tables import Source
 from trierec.data.logs import Log, read_log
 from trierec.data.merging import extend_ids, merge_items, named_like
+from trierec.data.returns import Returns
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
 from trierec.model import Model, Users
+from trierec.updates.cancellations import NO_EVENTS, Cancellations, Events, new_returns, strike_cancelled
 from trierec.updates.catalogue import are_removed, merged_catalogue
-from trierec.updates.checks import check_names, check_times
+from trierec.updates.checks import check_guests, check_names, check_times
 from trierec.updates.journal_rows import Journalled, described
 from trierec.updates.matching import REAL_TIMES, SKEW, Unmatched, respelled
+from trierec.updates.upkeep import are_retired, columns_from_log, refreshed, require_catalogue
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +37,14 @@ class NewEvents:
     Attributes:
         table: The catalogue rows that came with them.
         items: The model's catalogue with those merged in.
-        active: Which of `items` meet the item rules and were not removed by name.
+        active: Which of `items` meet the item rules and were neither removed by name nor retired.
         unasked: Which of `items` could not be recommended so far, and are in neither a given catalogue nor the journal.
         users: The model's user IDs, then the new ones.
         events: The events that the model lacks, one sequence for each of `users`.
+        cancellations: What the log's returns say about the model's events.
+        retired: How many items that were recommended so far are now retired.
+        refreshed: How many known items the log's newer rows have changed.
+        remembered: What the next update needs to know, as entries of the model's summary.
     """
 
     table: pd.DataFrame
@@ -44,6 +53,10 @@ class NewEvents:
     unasked: np.ndarray
     users: pd.Series
     events: Sequences
+    cancellations: Cancellations
+    retired: int
+    refreshed: int
+    remembered: dict[str, Any]
 
 
 def read_new_events(
@@ -54,6 +67,7 @@ def read_new_events(
     Raises:
         TrieRecError: A file is unreadable, or looks like known events or IDs in another form.
     """
+    require_catalogue(settings, items is not None)
     data, ids, given = settings.data, model.items["item_id"], None
     if items is not None:
         given = named_like(read_catalogue(items, data), model.items)
@@ -61,20 +75,25 @@ def read_new_events(
         ids = pd.concat([ids.astype("str"), given["item_id"].astype("str")]).drop_duplicates()
     live = live.respelled(known.ids, ids)
     log = Log(live.events[:0], model.items[["item_id"]][:0], 0)
+    events, cancelled, changed = log.events, NO_EVENTS, 0
     if interactions is not None:
         log = _read_log(interactions, data, given is not None, known.ids, ids)
-    events = log.events if interactions is None else log.events[_new_in_log(model, known, log.events, settings)]
+        is_new, cancelled = _new_in_log(model, known, log, settings)
+        events = log.events[is_new]
+        if log.cells is not None:
+            current, changed = refreshed(model, known, events, log.cells[is_new], settings)
+            model = replace(model, items=current)
     unknown = _unknown(log.items[log.items["item_id"].isin(events["item_id"].unique())], model.items)
     table = named_like(unknown, model.items).filter(model.items.columns) if given is None else given
     table = table if given is None else merge_items(given, unknown)
     _require_ruled_columns(model, table, unknown, data)
     if settings.updates.checks:
         check_names(_unknown(table, model.items)["item_id"], model.items["item_id"], events["item_id"], "item")
-        users = events["user_id"].drop_duplicates()
-        check_names(users[IdIndex(known.ids).find(users) < 0], known.ids, events["user_id"], "user")
+        _check_users(model, known, events, log.events)
     if len(live.events):
         table = _with_live_items(model, table, given, live)
-        both = (events, _new_in_journal(model, known, live.events, events, data))
+        logged = events if log.returns is None else pd.concat([events, log.returns.sales], ignore_index=True)
+        both = (events, _new_in_journal(model, known, live.events, logged, data))
         events = pd.concat([each.astype({"user_id": "str", "item_id": "str"}) for each in both], ignore_index=True)
 
     catalogue, passing = merged_catalogue(model, table)
@@ -93,19 +112,65 @@ def read_new_events(
     for named in (live.events, *([] if given is None else [given])):
         rows = index.find(named["item_id"])
         unasked[rows[rows >= 0]] = False
-    return NewEvents(table, catalogue, passing & ~are_removed(model, catalogue["item_id"]), unasked, users, sequences)
+    retired = are_retired(model, catalogue["item_id"], given, settings)
+    return NewEvents(
+        table,
+        catalogue,
+        passing & ~are_removed(model, catalogue["item_id"]) & ~retired,
+        unasked,
+        users,
+        sequences,
+        Cancellations(cancelled, new_returns(model, log.returns, users, index)),
+        int((model.active & retired[: len(model.items)]).sum()),
+        changed,
+        _remembered(model, log, given, catalogue["item_id"][retired]),
+    )
+
+
+def _remembered(model: Model, log: Log, given: pd.DataFrame | None, retired: pd.Series) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    if len(retired) or "retired" in model.summary:
+        entries["retired"] = sorted(map(spell, retired.tolist()))
+    if given is not None and (drawn := columns_from_log(model)):
+        entries["columns_from_log"] = [name for name in drawn if name not in given]
+    if log.returns is not None:
+        entries["newest_return"] = max(log.returns.newest, model.summary.get("newest_return", -np.inf))
+    return entries
+
+
+def _check_users(model: Model, known: Users, events: pd.DataFrame, logged: pd.DataFrame) -> None:
+    """Refuse new users and guests who are known ones under other IDs."""
+    index, guests, held = IdIndex(known.ids), are_guests(events["user_id"]), are_guests(known.ids)
+    is_new, ids = index.find(events["user_id"]) < 0, events["user_id"]
+    check_names(ids[is_new & ~guests].drop_duplicates(), known.ids[~held], ids[~guests], "user")
+    if (is_new & guests).any() and held.any():
+        absent = held & ~np.isin(np.arange(len(held)), index.find(logged["user_id"].drop_duplicates()))
+        new, own = events[is_new & guests], known.events.take(np.flatnonzero(absent))
+        check_guests(
+            new.assign(item_num=IdIndex(model.items["item_id"]).find(new["item_id"])),
+            pd.DataFrame({"user_id": own.rows, "item_num": own.items.astype(np.int64), "timestamp": own.times}),
+        )
 
 
 def _read_log(source: Source, settings: DataSettings, has_catalogue: bool, users: pd.Series, items: pd.Series) -> Log:
     """Read a log, with known users and items in their known spelling."""
     describing: dict[str, list] = {"item_columns": []} if has_catalogue else {}
-    log = read_log(source, settings.model_copy(update={"item_rules": {}} | describing))
+    log = read_log(source, settings.model_copy(update={"item_rules": {}} | describing), later=True)
+    if "user_id" not in log.columns and not are_guests(users).all():
+        raise TrieRecError(
+            "The log has no column of users, so every order would be a guest's. Add it, with blank cells for guests, "
+            "or name it with --set data.user_column=NAME."
+        )
     ids, rows = (
         respelled(log.items["item_id"], items),
         pd.Index(log.items["item_id"]).get_indexer(log.events["item_id"]),
     )
     events = log.events.assign(user_id=respelled(log.events["user_id"], users), item_id=ids.array.take(rows))
-    return replace(log, events=events, items=log.items.assign(item_id=ids))
+    returns = log.returns
+    if returns is not None:
+        spelled = {name: respelled(returns.rows[name], own) for name, own in (("user_id", users), ("item_id", items))}
+        returns = Returns(returns.rows.assign(**spelled))
+    return replace(log, events=events, items=log.items.assign(item_id=ids), returns=returns)
 
 
 def _unknown(table: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
@@ -147,9 +212,11 @@ def _unmatched(model: Model, known: Users, events: pd.DataFrame) -> tuple[Unmatc
     return Unmatched.of(given, stored), users
 
 
-def _new_in_log(model: Model, known: Users, events: pd.DataFrame, settings: Settings) -> np.ndarray:
-    """Mark the rows of a log that the model has not got, and did not cut off."""
-    (unmatched, users), times = _unmatched(model, known, events), known.events.times
+def _new_in_log(model: Model, known: Users, log: Log, settings: Settings) -> tuple[np.ndarray, Events]:
+    """Mark the events of a log that the model has not got, and did not cut off. Also return those that it cancels."""
+    events, times = log.events, known.events.times
+    unmatched, users = _unmatched(model, known, events)
+    cancelled = strike_cancelled(model, known, log.returns, unmatched.left[1])
     if settings.data.time_format == "order":
         # What is left may only be live events, which have no row number.
         if (unmatched.left[1] & (times % 1 == 0) & (times < REAL_TIMES)).any():
@@ -160,7 +227,7 @@ def _new_in_log(model: Model, known: Users, events: pd.DataFrame, settings: Sett
         unmatched.strike_near(np.inf)
     elif np.median(times) >= REAL_TIMES:
         check_times(unmatched, users, settings.updates.checks)
-    return unmatched.left[0] & ~_cut_off(known.events, users, events, settings.data)
+    return unmatched.left[0] & ~_cut_off(known.events, users, events, settings.data), cancelled
 
 
 def _new_in_journal(

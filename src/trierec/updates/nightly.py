@@ -24,6 +24,7 @@ from trierec.progress import Progress
 from trierec.ranking.fusion import FUSED
 from trierec.storage.journal import Journal
 from trierec.training.continuation import continued, gentler, recounted
+from trierec.updates.cancellations import without_cancelled
 from trierec.updates.catalogue import with_catalogue
 from trierec.updates.cold_start import with_cold_start
 from trierec.updates.journal_rows import Journalled
@@ -59,6 +60,9 @@ class Update:
         test_ndcg: The NDCG@10 on those of the model that was kept. This is the figure to report.
         journal_events: The events that were read from the journal of a server, whether or not they were new.
         waiting_items: The new items that only the log names. After a rejection, they wait for an accepted update.
+        cancelled_events: The events that were taken out of the model, since the log says that they were returned.
+        retired_items: The items that were recommended so far, and that a complete catalogue lacks.
+        refreshed_items: The known items whose price, title or the like was changed by the log's newer rows.
     """
 
     accepted: bool
@@ -72,17 +76,26 @@ class Update:
     test_ndcg: float | None = None
     journal_events: int = 0
     waiting_items: int = 0
+    cancelled_events: int = 0
+    retired_items: int = 0
+    refreshed_items: int = 0
 
     @property
     def cause(self) -> str:
         """What the list of versions says of it."""
         weights = "new weights" if self.accepted else "old weights kept"
-        return f"update with {self.new_events:,} new events and {self.new_items:,} new items, {weights}"
+        retired = f", {self.retired_items:,} retired" if self.retired_items else ""
+        return f"update with {self.new_events:,} new events and {self.new_items:,} new items{retired}, {weights}"
 
     def __str__(self) -> str:
         found = f"New events: {self.new_events:,}; new users: {self.new_users:,}; new items: {self.new_items:,}."
-        if self.journal_events:
-            found += f" Events in the server's journal: {self.journal_events:,}."
+        further = {
+            "Events in the server's journal": self.journal_events,
+            "Earlier sales cancelled by returns": self.cancelled_events,
+            "Items retired": self.retired_items,
+            "Items refreshed from the log": self.refreshed_items,
+        }
+        found += "".join(f" {name}: {count:,}." for name, count in further.items() if count)
         if self.old_ndcg is None:
             return f"{found}\nThe old weights are kept: there is too little that is new to train and compare on."
         verdict = "Accepted" if self.accepted else "Rejected"
@@ -119,6 +132,7 @@ def update(
     known_users = len(users.ids)
     pending = new_events.events if users.pending is None else join(users.pending, new_events.events)[0]
     users = replace(users, ids=new_events.users, pending=pending)
+    users, cancelled = without_cancelled(users, new_events.cancellations)
     random = np.random.default_rng([model.seed, night])
     split, unlearned = _hold_out(users, model, random)
 
@@ -133,7 +147,7 @@ def update(
         len(old.items) - len(model.items),
     )
     outcome, kept = Update(False, *counts), old
-    if len(pending.items) and len(split.validation) and len(split.test):
+    if users.pending is not None and len(users.pending.items) and len(split.validation) and len(split.test):
         seed, others = (
             int(random.integers(2**31)),
             max(int((unlearned < split.training.lengths).sum()), ENOUGH_HELD_OUT),
@@ -151,12 +165,20 @@ def update(
             kept = _adopted(new, split, new_events.users, results | {"refitted": all_data, "updated": True}, ranked)
         else:
             kept = replace(old, active=old.active & ~new_events.unasked)
-    outcome = replace(outcome, journal_events=len(live.events), waiting_items=int((old.active & ~kept.active).sum()))
+    outcome = replace(
+        outcome,
+        journal_events=len(live.events),
+        waiting_items=int((old.active & ~kept.active).sum()),
+        cancelled_events=cancelled,
+        retired_items=new_events.retired,
+        refreshed_items=new_events.refreshed,
+    )
     assert kept.users is not None
     kept = with_cold_start(recounted(kept, kept.users.events))
     updates = [*model.summary.get("updates", []), asdict(outcome)]
     stored = override(model.settings, {"updates.versions": settings.updates.versions})
-    return replace(kept, summary=kept.summary | {"updates": updates}, settings=stored, journal_mark=live.mark), outcome
+    summary = kept.summary | new_events.remembered | {"updates": updates}
+    return replace(kept, summary=summary, settings=stored, journal_mark=live.mark), outcome
 
 
 def _settings(model: Model, changes: Mapping[str, Any]) -> Settings:
