@@ -29,3 +29,9 @@ def require(holds: bool, name: str, value: object, expected: str) -> None:
     """Refuse an argument unless a test of it holds."""
     if not holds:
         raise TrieRecError(f"{name} must be {expected}, not {repr(value)[:60]}.")
+
+
+def short_settings(epochs: object, minutes: object, keep_last: object, split: object) -> dict[str, Any]:
+    """Return the settings that have an argument of their own, as far as they are given."""
+    named = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last, "data.split": split}
+    return {key: value for key, value in named.items() if value is not None}

@@ -13,11 +13,13 @@ from trierec.data.merging import join
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.ranking.cold_start import ColdStart
-from trierec.ranking.evidence_fusion import EvidenceFusion
+from trierec.ranking.evidence_fusion import COUNTS, EvidenceFusion
 from trierec.ranking.fusion import Fusion
 from trierec.ranking.weighted_sum import WeightedSum
 from trierec.ranking.weighting import Weighting
 from trierec.scorers.base import Catalogue, Scorer
+from trierec.scorers.evidence.counts import Counts
+from trierec.scorers.evidence.pairs import pair_scores
 from trierec.scorers.generator.network import Generator
 from trierec.semantic_ids.content import Features
 from trierec.semantic_ids.tokenizer import ItemTokenizer
@@ -88,6 +90,8 @@ class Model:
         weights: In a fused model that was first saved in format 1, each scorer's weight in a fixed sum.
         removed: The IDs that were removed by name, as `spell` writes them. After a restore, `items` may lack some.
         journal_mark: The token of the last record of a server's journal that an update has folded in.
+        catalogue_mark: The same for the journal's changes to the catalogue, which every load takes in.
+        last_events: The time of each item's newest event, as far as `users` does not tell.
     """
 
     preset: str
@@ -113,11 +117,48 @@ class Model:
     weights: dict[str, float] = field(default_factory=dict)
     removed: frozenset[str] = frozenset()
     journal_mark: str | None = None
+    catalogue_mark: str | None = None
+    last_events: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
     def name(self) -> str:
         """The method or, without one, the preset."""
         return self.method or self.preset
+
+    @cached_property
+    def types(self) -> EventTypes:
+        """The roles of the types of event."""
+        return EventTypes.of(self.settings.data)
+
+    @cached_property
+    def last_event(self) -> np.ndarray:
+        """The time of each item's newest event; NaN if it has none."""
+        times = np.pad(self.last_events, (0, len(self.items) - len(self.last_events)), constant_values=np.nan)
+        if self.users is not None:
+            events = self.types.positive(self.users.events)
+            np.fmax.at(times, events.items, np.minimum(events.times, self.newest))
+        return times
+
+    @cached_property
+    def content(self) -> np.ndarray | None:
+        """What describes each item: a unit vector, or a given semantic ID."""
+        return None if self.features is None else _unit(self.features.values)
+
+    @cached_property
+    def item_vectors(self) -> np.ndarray | None:
+        """A unit vector for each item, learned from the events, if a scorer has them."""
+        return next((_unit(table) for each in self.scorers.values() if (table := each.item_table()) is not None), None)
+
+    @cached_property
+    def codes(self) -> np.ndarray | None:
+        """Each item's semantic ID in the first trie."""
+        return next((each.trie.codes.cpu().numpy() for each in self.generators.values()), None)
+
+    def cooccurrence(self, items: np.ndarray) -> np.ndarray:
+        """Return how often each item has come near some others, live events included; zero without live counts."""
+        if COUNTS not in self.scorers:
+            return np.zeros(len(self.active), np.float32)
+        return pair_scores(cast(Counts, self.scorers[COUNTS]).pairs, items, 1.0)
 
     @property
     def counts(self) -> np.ndarray:
@@ -132,16 +173,22 @@ class Model:
     @cached_property
     def fusion(self) -> Fusion:
         """The scorers as one ranker."""
-        shared = (self.scorers, self.settings.search, EventTypes.of(self.settings.data), self.cold)
+        shared = (self.scorers, self.settings.search, self.types, self.cold)
         if self.weighting is not None:
             return EvidenceFusion(*shared, self.weighting)
         return WeightedSum(*shared, dict.fromkeys(self.scorers, 1.0) | self.weights)
 
     def trending_of(self, events: Sequences) -> np.ndarray:
         """Return each item's recent popularity in some events."""
-        return self.fusion.types.positive(events).trending(len(self.items))
+        return self.types.positive(events).trending(len(self.items))
 
     @property
     def generators(self) -> dict[str, Generator]:
         """The scorers that have a trie, by name."""
         return {name: cast(Generator, scorer) for name, scorer in self.scorers.items() if scorer.generates}
+
+
+def _unit(table: np.ndarray) -> np.ndarray:
+    if table.dtype.kind != "f":
+        return table
+    return table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), np.float32(1e-12))

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from trierec.arguments import as_folder, as_settings, require
+from trierec.arguments import as_folder, as_settings, require, short_settings
 from trierec.config.presets import override, resolve
 from trierec.config.settings import Settings
 from trierec.data.ids import id_list
@@ -18,27 +18,28 @@ from trierec.data.io.tables import Source
 from trierec.devices import check_trainable, pick_device
 from trierec.errors import TrieRecError
 from trierec.evaluation import replay as replays
-from trierec.evaluation.figures import figures_of
-from trierec.inference.recommend import Predictor
-from trierec.inference.requests import queries_for
-from trierec.inference.tables import health_table, recommendations_table, semantic_id_table
+from trierec.evaluation.figures import describe_model, figures_of
+from trierec.inference.predictor import Predictor
+from trierec.inference.tables import health_table, semantic_id_table
 from trierec.model import Model
-from trierec.progress import Progress, silent
-from trierec.storage import codec, folder, versions
+from trierec.progress import Progress, in_notebook
+from trierec.queries import Queries
+from trierec.storage import codec, folder, forgetting, versions
 from trierec.training import processes
 from trierec.training.checkpoints import Checkpoints
 from trierec.training.fit import fit, run_key
 from trierec.training.inputs import describe_data, read_inputs
 from trierec.updates import catalogue
 from trierec.updates.live import Observed, Observer
-from trierec.updates.live_rows import read_live, read_moment
+from trierec.updates.live_items import with_journalled_items
+from trierec.updates.live_rows import read_live
 from trierec.updates.nightly import Update, update
 from trierec.updates.provenance import Provenance
 
 logger = logging.getLogger(__name__)
 
 
-class Recommender:
+class Recommender(Queries):
     """A next-item recommender that generates semantic IDs along a trie.
 
     Several threads may use one at once. Changes take turns, and queries do not wait for them.
@@ -49,7 +50,11 @@ class Recommender:
         seed: The same seed gives the same model on the same machine.
         settings: Changes to the preset, such as `{"training.epochs": 20}`.
         device: `auto`, `cpu`, `cuda`, or one GPU of several, such as `cuda:1`.
-        progress: Called with a task's name, the units done and the units in all.
+        progress: Called with a task's name, the units done and the units in all. Unset, a notebook shows a bar.
+        epochs: Short for the setting `training.epochs`, as on the command line. So are the next three.
+        minutes: `training.minutes`, a time budget.
+        keep_last: `data.keep_last`.
+        split: `data.split`.
 
     Raises:
         TrieRecError: Here and in every method, for a mistake in the input. The message names the cause and the cure.
@@ -63,7 +68,11 @@ class Recommender:
         settings: Mapping[str, Any] | None = None,
         *,
         device: str = "auto",
-        progress: Progress = silent,
+        progress: Progress = in_notebook,
+        epochs: float | None = None,
+        minutes: float | None = None,
+        keep_last: int | None = None,
+        split: str | None = None,
     ) -> None:
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
             raise TrieRecError(f"The seed must be a whole number from 0 to {2**31 - 1}, not {seed!r}.")
@@ -72,11 +81,18 @@ class Recommender:
         require(callable(progress), "progress", progress, "a function of a task, the units done and the units in all")
         self.preset, self.model, self.seed = preset, model, int(seed)
         self.device, self.progress = pick_device(device), progress
-        self._asked = resolve(preset, model, as_settings(settings))
+        self._asked = override(
+            resolve(preset, model, as_settings(settings)), short_settings(epochs, minutes, keep_last, split)
+        )
         self._observer: Observer | None = None
         self._lock = threading.RLock()
         self._provenance = Provenance()
         self._checkpoints: Checkpoints | None = None
+
+    def __repr__(self) -> str:
+        if self._observer is None:
+            return f"<Recommender {self.model or self.preset}: not trained; call fit>"
+        return f"<Recommender {describe_model(self._ready.model)}>"
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets the model as it is now, and goes its own way from there."""
@@ -124,6 +140,10 @@ class Recommender:
         *,
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
+        epochs: float | None = None,
+        minutes: float | None = None,
+        keep_last: int | None = None,
+        split: str | None = None,
     ) -> Self:
         """Train, holding out the end of each user's events for validation and test, and then catch up on those.
 
@@ -135,13 +155,15 @@ class Recommender:
             all_data: Catch up even if `training.catch_up` is off, as it is for the paper's preset and methods.
             checkpoint: The folder that the model will be saved to. Checkpoints are kept in it until `save`.
             resume: Go on from those checkpoints, if there are any.
+            epochs: As for the class, like the next three, but for this training alone.
         """
         check_trainable(self.device)
         if checkpoint is not None:
             folder.check_target(as_folder(checkpoint, "checkpoint"))
         elif resume:
             raise TrieRecError("There is nothing to resume from. Name the folder as checkpoint.")
-        asked = override(self._asked, {"training.catch_up": True}) if all_data else self._asked
+        changes = short_settings(epochs, minutes, keep_last, split) | ({"training.catch_up": True} if all_data else {})
+        asked = override(self._asked, changes)
         dataset, content = read_inputs(interactions, items, embeddings, semantic_ids, asked, self.seed)
         logger.info("%s", describe_data(dataset.summary))
         self._checkpoints = None
@@ -207,7 +229,8 @@ class Recommender:
         check_trainable(self.device)
         inputs = (interactions, items, embeddings, semantic_ids, as_settings(settings), all_data)
         with self._lock:
-            trained, outcome = update(self._trained, self._provenance.journal, *inputs, self.progress)
+            journal = self._provenance.journal
+            trained, outcome = update(with_journalled_items(self._trained, journal), journal, *inputs, self.progress)
             if not dry_run:
                 self._become(trained, folder.UPDATE, outcome.cause)
         return outcome
@@ -235,6 +258,17 @@ class Recommender:
             self._become(new, folder.REMOVAL, f"removal of {named}")
         return self
 
+    def forget(self, users: Iterable) -> Self:
+        """Remove all events of some users. `save` then removes them from the folder's older versions and journal too.
+
+        What the weights and the counts have learned from those events stays until the next training.
+        """
+        listed = id_list(users, "The users to forget")
+        with self._lock:
+            self._observer = Observer(forgetting.without_users(self._trained, listed))
+            self._provenance = self._provenance.forgetting(listed)
+        return self
+
     def evaluate(
         self, exclude_seen: bool | None = None, *, beam: int | None = None, replay: Source | None = None
     ) -> pd.DataFrame:
@@ -248,49 +282,6 @@ class Recommender:
                 model, the model frozen, and live counting, and seen items are dropped unless you say otherwise.
         """
         return figures_of(self._trained, exclude_seen, beam, replay, self.progress)
-
-    def recommend(
-        self,
-        users: Iterable | None = None,
-        k: int = 10,
-        *,
-        histories: Mapping[Any, Sequence] | Source | None = None,
-        exclude_seen: bool | None = None,
-        where: Mapping[str, Any] | None = None,
-        allow: Iterable | None = None,
-        deny: Iterable | None = None,
-        titles: bool = False,
-        explain: bool = False,
-        exact: bool = False,
-        at: object = None,
-    ) -> pd.DataFrame:
-        """Return `user_id`, `item_id`, `score`, `rank` and `fallback`: the top k for each user and each history.
-
-        Someone of whom nothing is known gets the recently popular items, marked as the fallback. Unknown items of a
-        history are skipped, and listed by user in the frame's `attrs["unknown_items"]`.
-
-        Args:
-            users: User IDs. With neither `users` nor `histories`, every known user.
-            k: The items for each. Fewer come back only if fewer pass the filters.
-            histories: Item IDs, oldest first, by user or by any label; or a log. A known user's are appended.
-            exclude_seen: Leave out the items of the history. Unset, the choice stored with the model.
-            where: Conditions on catalogue columns, such as `{"brand": ["OPI"], "price": {"lte": 20}}`.
-            allow: The only item IDs that may be recommended.
-            deny: Item IDs that may not.
-            titles: Add a column `title`, if the catalogue has titles.
-            explain: Add `because`, the IDs of up to three items of the history, nearest first, and `reason`, a phrase
-                such as "often follows X" or "like Y".
-            exact: Return the true top k where a beam could miss it. A model with evidence always does.
-            at: The time of the request, as a date, its text or Unix seconds. Unset, that of the newest event.
-        """
-        predictor = self._ready
-        if histories is None and predictor.model.users is None and (users is None or not predictor.recent):
-            raise TrieRecError("This model was saved without histories, so it knows no users. Give a history.")
-        if users is None and histories is None and (known := self._trained.users) is not None:
-            users = known.ids
-        moment = None if at is None else read_moment(at, self.settings.data)
-        labels, queries = queries_for(predictor, users, histories, k, exclude_seen, where, allow, deny, moment)
-        return recommendations_table(predictor, labels, queries, titles, explain, exact)
 
     def semantic_ids(self) -> pd.DataFrame:
         """Return `item_id` and `semantic_id`, with `semantic_id_2` and so on for further tries."""
@@ -318,8 +309,8 @@ class Recommender:
                 self._checkpoints = None
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> Self:
-        """Open a saved model. The events in a server's journal are not in it until `update` folds them in."""
+    def load(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = in_notebook) -> Self:
+        """Open a saved model, with a server's changes to its catalogue. A server's events wait for `update`."""
         self = cls(device=device, progress=progress)
         source = as_folder(path)
         trained, checksum = codec.load_version(source, self.device)
@@ -329,7 +320,8 @@ class Recommender:
             trained.seed,
             override(trained.settings, trained.automatic),
         )
-        self._observer, self._provenance = Observer(trained), Provenance(source.resolve(), checksum)
+        self._provenance = Provenance(source.resolve(), checksum)
+        self._observer = Observer(with_journalled_items(trained, self._provenance.journal))
         return self
 
     @classmethod
@@ -339,7 +331,7 @@ class Recommender:
         version: int | None = None,
         *,
         device: str = "auto",
-        progress: Progress = silent,
+        progress: Progress = in_notebook,
     ) -> Self:
         """Undo a folder's last change or go back to one of its `versions`, and open it. Restoring again undoes that.
 

@@ -4,7 +4,8 @@ import pytest
 import xlsxwriter
 
 from trierec.config.reading import ReadingSettings
-from trierec.data.catalogues import read_catalogue, read_embeddings, read_id_list, read_semantic_ids
+from trierec.data.catalogues import read_catalogue, read_embeddings, read_semantic_ids
+from trierec.data.id_lists import read_id_list
 from trierec.data.ids import IdIndex, spell
 from trierec.errors import TrieRecError
 

@@ -14,7 +14,8 @@ import pandas as pd
 import psycopg
 import pytest
 
-from trierec.data.catalogues import read_catalogue, read_id_list
+from trierec.data.catalogues import read_catalogue
+from trierec.data.id_lists import read_id_list
 from trierec.data.io.tables import read_table
 from trierec.data.io.writing import check_writable, write_table
 from trierec.data.logs import read_log

@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 
 from trierec import __version__
-from trierec.cli import compare, demo, evaluate, inspect, items, recommend, report, reproduce, restore, serve, train
+from trierec.cli import (
+    compare,
+    demo,
+    evaluate,
+    forget,
+    inspect,
+    items,
+    report,
+    reproduce,
+    restore,
+    serve,
+    shelves,
+    train,
+)
 from trierec.cli.output import tolerate_any_text
 from trierec.errors import TrieRecError
 from trierec.memory import keep_freed_memory
@@ -17,7 +30,10 @@ app.command()(demo.demo)
 app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
-app.command()(recommend.recommend)
+for query in (shelves.recommend, shelves.similar, shelves.bought_together, shelves.rerank, shelves.trending):
+    app.command()(query)
+app.command()(shelves.audience)
+app.command()(forget.forget)
 app.command()(compare.compare)
 app.command()(report.report)
 app.command()(serve.serve)

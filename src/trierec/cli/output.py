@@ -88,6 +88,9 @@ def print_metrics(metrics: "pd.DataFrame") -> None:
     for name, group in metrics.attrs.get("groups", {}).items():
         which = f"{group['users']:,} targets {'with' if name == 'tied' else 'later than'} the timestamp before"
         print(f"On the {which} ({name}): recall@10 {group['recall@10']:.4f}, ndcg@10 {group['ndcg@10']:.4f}")
+    for name, group in metrics.attrs.get("slices", {}).items():
+        figures = f"recall@10 {group['recall@10']:.4f}, ndcg@10 {group['ndcg@10']:.4f}"
+        print(f"{name.capitalize()} ({group['users']:,} users): {figures}")
     if periods := metrics.attrs.get("periods"):
         print("NDCG@10 as time goes on")
         for name in ("live", "frozen"):

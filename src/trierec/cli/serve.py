@@ -7,7 +7,7 @@ import typer
 
 from trierec.cli.options import Device, ModelFolder
 
-KEY_VARIABLE = "TRIEREC_API_KEY"
+KEY_VARIABLE, READ_KEY_VARIABLE = "TRIEREC_API_KEY", "TRIEREC_READ_KEY"
 
 
 def serve(
@@ -17,6 +17,15 @@ def serve(
     api_key: Annotated[
         str | None, typer.Option(metavar="KEY", help=f"Require this key. Default: ${KEY_VARIABLE}, if set.")
     ] = None,
+    read_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help=f"A key that only gets lists. Default: ${READ_KEY_VARIABLE}.")
+    ] = None,
+    cors: Annotated[
+        list[str] | None, typer.Option(metavar="ORIGIN", help="Let this site's pages call the server; repeatable.")
+    ] = None,
+    drain: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, max=3600, help="After SIGTERM, answer this long while not ready.")
+    ] = 0,
     threads: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="PyTorch threads. Default: all cores but one, up to 4.")
     ] = None,
@@ -27,5 +36,6 @@ def serve(
 
     # Typer would take an empty variable for an unset one, and so start a server that is open by mistake.
     key = os.environ.get(KEY_VARIABLE) if api_key is None else api_key
+    reading = os.environ.get(READ_KEY_VARIABLE) if read_key is None else read_key
     with listen(host, port) as listener:
-        run(folder, listener, key, device, threads)
+        run(folder, listener, threads, drain, api_key=key, read_key=reading, cors=cors or (), device=device)

@@ -1,10 +1,8 @@
 """Tables with one row an item: the catalogue, embeddings, semantic IDs, and lists of IDs."""
 
 import logging
-import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +10,8 @@ import pandas as pd
 from trierec.config.reading import ReadingSettings
 from trierec.data.cells import is_text, tidy, typed, with_lists
 from trierec.data.columns import CATALOGUE_ITEM, EMBEDDING, SEMANTIC_ID, Role, key, printable
-from trierec.data.ids import IdColumn, clean_ids
-from trierec.data.io.databases import as_database
-from trierec.data.io.tables import TYPED_SUFFIXES, Source, describe, format_suffix, open_file, read_table
+from trierec.data.ids import IdColumn
+from trierec.data.io.tables import Source, describe, read_table
 from trierec.data.layout import continued
 from trierec.data.vectors import parse_embeddings, parse_semantic_ids
 from trierec.errors import TrieRecError
@@ -153,26 +150,3 @@ def _identified(table: pd.DataFrame, name: str, where: str, placeholders: list[s
 def _refuse_repeats(ids: pd.Series, where: str) -> None:
     for id in ids[ids.duplicated()]:
         raise TrieRecError(f"Item {printable(id)} has rows that differ in {where}. Keep one row for each item.")
-
-
-def read_id_list(path: str | os.PathLike[str]) -> list:
-    """Read item IDs, in order: one on each line, or the item column of a table. An empty file is an empty list.
-
-    Raises:
-        TrieRecError: The file is unreadable, or is a table without an item column.
-    """
-    file, where = Path(path).expanduser(), describe(path, "the list of IDs")
-    if not as_database(path) and format_suffix(file) not in TYPED_SUFFIXES:
-        with open_file(file) as text:
-            lines = [line for line in text if line.strip(" \t\r\n,;")]
-        has_header = any(_ID_ONLY.candidates(re.split(r"[,;|\t]", line)) for line in lines[:20])
-        if not has_header:
-            cells = [re.sub(r'^"(.*)"$', r"\1", line.strip().rstrip(",;")) for line in lines]
-            if cells and all(re.search(r"[,;\t]", cell) for cell in cells):
-                raise TrieRecError(f"{file} has several cells a line. Give one ID a line, or a header with item_id.")
-            return clean_ids(pd.Series(cells, dtype="str"), str(file)).dropna().tolist()
-    table = read_table(path)
-    if table.attrs.get("separator") == "" and table.shape[1] == 1 and not _ID_ONLY.candidates(table):
-        table = read_table(path, column_names=["item_id"])
-    name = table.columns[0] if table.shape[1] == 1 else _ID_ONLY.find(list(table), None, where)
-    return clean_ids(table[name], f"Column {name!r} of {where}").dropna().tolist()

@@ -8,6 +8,7 @@ import math
 import operator
 import reprlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
@@ -32,6 +33,31 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 def matches(frame: pd.DataFrame, where: Mapping[str, Any]) -> np.ndarray:
     """Return for each row of `frame` whether it meets all of `where`. See `ConditionIndex` for repeated requests."""
     return ConditionIndex(frame).matches(where)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The rows of a table by their value in one column. A list is in several groups, and a missing cell in none.
+
+    Attributes:
+        codes: The group of each cell or, with `owners`, of each element of a list; -1 for none.
+        owners: The row of each element.
+    """
+
+    codes: np.ndarray
+    owners: np.ndarray | None
+    rows: int
+
+    def of(self, row: int) -> set[int]:
+        """Return a row's groups."""
+        own = slice(row, row + 1) if self.owners is None else slice(*np.searchsorted(self.owners, [row, row + 1]))
+        return set(self.codes[own].tolist()) - {-1}
+
+    def members(self, group: int) -> np.ndarray:
+        """Mark the rows of a group."""
+        if self.owners is None:
+            return self.codes == group
+        return np.bincount(self.owners[self.codes == group], minlength=self.rows) > 0
 
 
 class ConditionIndex:
@@ -67,6 +93,11 @@ class ConditionIndex:
             for test, operand in condition.items():
                 passed &= column.test(test, operand)
         return passed
+
+    def groups(self, name: str) -> Groups:
+        """Return which rows have the same value in a column."""
+        column = self._column(find_column(name, self._names, self._name))
+        return Groups(column.codes, column.owners, column.rows)
 
     def _column(self, name: str) -> "_Column":
         if name not in self._columns:

@@ -32,3 +32,14 @@ def figures_of(
     if model.results.get("updated"):
         frame["protocol"] = "held out by the last update, " + frame["protocol"].str.partition(", ")[2]
     return frame
+
+
+def describe_model(model: Model) -> str:
+    """Return a model's name, size and test figures in one line."""
+    dropped = bool(model.settings.data.exclude_seen)
+    metrics, users = model.results[results.PROTOCOLS[dropped]]["metrics"], model.users
+    who = "no histories" if users is None else f"{len(users.ids):,} users, {len(users.events.items):,} events"
+    return (
+        f"{model.name}: {int(model.active.sum()):,} items, {who}; test Recall@10 {metrics['recall@10']:.4f}, "
+        f"NDCG@10 {metrics['ndcg@10']:.4f}, seen items {'dropped' if dropped else 'kept'}"
+    )

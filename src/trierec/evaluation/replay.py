@@ -13,7 +13,7 @@ from trierec.data.sequences import Sequences
 from trierec.data.splits import repeats
 from trierec.errors import TrieRecError
 from trierec.evaluation.metrics import DEPTH, means, per_user
-from trierec.inference.recommend import Answer, Predictor, Query, histories_of
+from trierec.inference.predictor import Answer, Predictor, Query, histories_of
 from trierec.model import Model
 from trierec.progress import Progress
 from trierec.scorers.evidence.counts import Counts
@@ -48,7 +48,7 @@ def replay(model: Model, rows: LiveRows, exclude_seen: bool, progress: Progress)
     )
     frozen = Predictor(model)
     ranked = {LIVE: _lists(answers), FROZEN: _lists(frozen.answer([_within(query, frozen) for query in queries]))}
-    ranked |= _counting(final, rows, queries, exclude_seen)
+    ranked |= _counting(final, rows, queries)
     ndcg = {name: per_user(ranked[name], targets)[f"ndcg@{DEPTH}"] for name in (LIVE, FROZEN)}
     periods = [
         {"until": float(rows.times[asked[part[-1]]])} | {name: float(each[part].mean()) for name, each in ndcg.items()}
@@ -115,7 +115,7 @@ def replayed(
     return observer, queries, answers
 
 
-def _counting(model: Model, rows: LiveRows, queries: list[Query], exclude_seen: bool) -> dict[str, np.ndarray]:
+def _counting(model: Model, rows: LiveRows, queries: list[Query]) -> dict[str, np.ndarray]:
     """Return the lists of plain counting that is kept up to date: by co-occurrence, and by the trend at each scale."""
     settings = override(model.settings, {"evidence.sources": ["cooccurrence", "trends"]})
     counts, events = Counts(settings, model.catalogue), _all_events(model, rows)
@@ -128,7 +128,7 @@ def _counting(model: Model, rows: LiveRows, queries: list[Query], exclude_seen: 
         scores = np.vstack(
             [counts.score_all(history).cpu() if len(query.items) else model.trending, counts.trend_scores()]
         )
-        scores[:, query.items[model.fusion.types.ruling_out(history, exclude_seen)]] = -np.inf
+        scores[:, query.blocked] = -np.inf
         scores[:, ~model.active] = -np.inf
         best = np.argpartition(-scores, min(DEPTH, scores.shape[1] - 1), axis=1)[:, :DEPTH]
         best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1, kind="stable"), 1)
@@ -149,8 +149,9 @@ def _all_events(model: Model, rows: LiveRows) -> Sequences:
 def _within(query: Query, predictor: Predictor) -> Query:
     """Return a query without the items that came after a predictor's model was made."""
     keep = query.items < len(predictor.item_index)
+    history = {name: getattr(query, name)[keep] for name in ("items", "times", "types")}
     return replace(
-        query, items=query.items[keep], times=query.times[keep], types=query.types[keep], mask=predictor.mask()
+        query, mask=predictor.mask(), blocked=query.blocked[query.blocked < len(predictor.item_index)], **history
     )
 
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from trierec.config.settings import Settings
-from trierec.data.splits import Split
+from trierec.data.splits import Queries, Split
 from trierec.evaluation.metrics import means
 from trierec.evaluation.ranking import top_items
 from trierec.progress import Progress
@@ -21,6 +22,7 @@ def measure(fusion: Fusion, split: Split, progress: Progress) -> tuple[dict[str,
     Returns:
         The results, and what each user was recommended. The results have `users`, `beam` and, for each protocol,
         `metrics`, each scorer's own under `parts`, and those of `tied` and `untied` targets under `groups`.
+        `slices` has them for new items and repeats, and by the popularity of the last item.
     """
     queries = split.test.sample(fusion.settings.test_users)
     found = top_items(fusion.rewound(split.training), queries.histories, list(PROTOCOLS), progress)
@@ -40,8 +42,24 @@ def measure(fusion: Fusion, split: Split, progress: Progress) -> tuple[dict[str,
                 if 0 < len(rows) < len(queries)
             },
         }
+        results[protocol]["slices"] = _slices(whole, queries, split, fusion.items, exclude_seen)
         ranked[protocol] = list(whole)
     return results, ranked
+
+
+def _slices(ranked: np.ndarray, queries: Queries, split: Split, items: int, exclude_seen: bool) -> dict[str, Any]:
+    """Return the figures on new targets and on repeats, and by the popularity of the history's last item."""
+    histories, targets, asked = queries.histories, queries.targets, {}
+    had = np.isin(targets.rows * items + targets.items, histories.rows * items + histories.items)
+    if had.any():
+        asked = {"new items": targets.where(~had)} | ({} if exclude_seen else {"repeats": targets.where(had)})
+    counts = np.bincount(split.training.items, minlength=items)
+    last = counts[histories.items[histories.offsets[1:] - 1]]
+    thirds = np.searchsorted(np.quantile(last, [1 / 3, 2 / 3]), last)
+    for number, name in enumerate(("after a rare item", "after a middling item", "after a popular item")):
+        asked[name] = targets.where((thirds == number)[targets.rows])
+    found = {name: (np.flatnonzero(each.lengths), each) for name, each in asked.items() if len(each.items)}
+    return {name: {"users": len(rows)} | means(ranked[rows], each.take(rows)) for name, (rows, each) in found.items()}
 
 
 def describe_search(results: dict[str, Any]) -> str:
@@ -68,11 +86,12 @@ def describe_protocol(settings: Settings, results: dict[str, Any], exclude_seen:
 def as_frame(name: str, settings: Settings, results: dict[str, Any], exclude_seen: bool) -> pd.DataFrame:
     """Return one row for the whole model, then one for each scorer of a fused model.
 
-    The whole model's figures on `tied` and on `untied` targets, if there are both, are in `attrs["groups"]`.
+    The whole model's figures on `tied` and on `untied` targets, if there are both, are in `attrs["groups"]`. Those on
+    new items, on repeats and by the popularity of the last item are in `attrs["slices"]`.
     """
     figures = results[PROTOCOLS[exclude_seen]]
     rows = [{"model": each} | metrics for each, metrics in [(name, figures["metrics"]), *figures["parts"].items()]]
     protocol = describe_protocol(settings, results, exclude_seen)
     frame = pd.DataFrame(rows).assign(users=results["users"], exclude_seen=exclude_seen, protocol=protocol)
-    frame.attrs["groups"] = figures["groups"]
+    frame.attrs["groups"], frame.attrs["slices"] = figures["groups"], figures.get("slices", {})
     return frame

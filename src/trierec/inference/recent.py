@@ -3,12 +3,16 @@
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
 import numpy as np
+import pandas as pd
 
+from trierec.data.ids import IdIndex
+from trierec.data.merging import extend_ids, join
 from trierec.data.sequences import Sequences
+from trierec.model import Users
 from trierec.scorers.evidence.timeline import Counted
 
 Event = tuple[float, int, int]
@@ -60,11 +64,29 @@ class RecentEvents:
         return bool(self._users)
 
     def __iter__(self) -> Iterator[tuple[str, list[Event]]]:
-        return ((name, user.events) for name, user in list(self._users.items()))
+        return ((name, user.events.copy()) for name, user in list(self._users.items()))
 
     def of(self, user: str) -> list[Event]:
         """Return a user's live events, oldest first."""
         return [] if (found := self._users.get(user)) is None else found.events.copy()
+
+    def drop(self, user: str) -> bool:
+        """Forget a user's live events, and tell whether there were any."""
+        if (found := self._users.pop(user, None)) is not None:
+            self._size -= found.size
+        return found is not None
+
+    def joined(self, users: Users, items: int, typed: bool) -> Users:
+        """Return a model's users with the live events among their pending ones, but for items beyond `items`."""
+        names, events = zip(*self, strict=True)
+        ids = extend_ids(users.ids, pd.Series(names, dtype="str"))
+        rows = np.repeat(IdIndex(ids).find(names), list(map(len, events)))
+        table = np.column_stack([rows, np.array([event for each in events for event in each]).reshape(-1, 3)])
+        rows, times, numbers, types = table[table[:, 2] < items][np.argsort(rows[table[:, 2] < items], kind="stable")].T
+        offsets = np.append(0, np.cumsum(np.bincount(rows.astype(np.int64), minlength=len(ids))))
+        kinds = types.astype(np.int8) if typed else None
+        live = Sequences(offsets, numbers.astype(np.int64), times, np.arange(len(ids)), kinds)
+        return replace(users, ids=ids, pending=live if users.pending is None else join(users.pending, live)[0])
 
     def add(self, rows: Iterable[tuple[str, float, int, int]], number_of: Callable[[str], int]) -> tuple[Counted, int]:
         """Take in events, each a user, a time, an item and a type. One that is known already is skipped.

@@ -1,4 +1,4 @@
-"""From the arguments of `Recommender.recommend` to one query for each user or history."""
+"""From the arguments of `Recommender.recommend` to one request for each user or history."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from trierec.data.ids import id_list, spell
 from trierec.data.io.tables import Source
 from trierec.data.logs import read_events
 from trierec.errors import TrieRecError
-from trierec.inference.recommend import Predictor, Query
 from trierec.model import Model
 
 
@@ -22,28 +21,6 @@ class Request:
     history: list
     times: np.ndarray | None = None
     types: np.ndarray | None = None
-
-
-def queries_for(
-    predictor: Predictor,
-    users: Iterable | None,
-    histories: Mapping | Source | None,
-    k: int,
-    exclude_seen: bool | None,
-    where: Mapping[str, Any] | None,
-    allow: Iterable | None,
-    deny: Iterable | None,
-    at: float | None,
-) -> tuple[list[Any], list[Query]]:
-    """Return the label and the query of each request."""
-    requests = requests_for(predictor.model, users, histories)
-    allowed, denied = (None if ids is None else id_list(ids, name) for ids, name in ((allow, "allow"), (deny, "deny")))
-    mask = predictor.mask(where, allowed, denied)
-    queries = [
-        predictor.query(each.label, each.history, k, exclude_seen, mask, times=each.times, types=each.types, at=at)
-        for each in requests
-    ]
-    return [each.label for each in requests], queries
 
 
 def requests_for(model: Model, users: Iterable | None, histories: Mapping | Source | None) -> list[Request]:

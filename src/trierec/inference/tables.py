@@ -1,14 +1,17 @@
 """The frames that a model hands back, in the caller's IDs."""
 
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trierec.errors import TrieRecError
-from trierec.inference.recommend import NOTHING, Predictor, Query
+from trierec.inference.options import BOUGHT_BEFORE
+from trierec.inference.predictor import NOTHING, Predictor
+from trierec.inference.shelves import Ask, fill, reasons
 from trierec.model import Model
 from trierec.semantic_ids.health import health
 from trierec.semantic_ids.text import item_texts, title_column
@@ -16,40 +19,52 @@ from trierec.semantic_ids.text import item_texts, title_column
 logger = logging.getLogger(__name__)
 
 
-def recommendations_table(
-    predictor: Predictor, labels: Sequence[Any], queries: Sequence[Query], titles: bool, explain: bool, exact: bool
+def shelf_table(
+    predictor: Predictor, asks: Sequence[Ask], labels: Sequence[Any], label: str, options: Mapping[str, Any]
 ) -> pd.DataFrame:
-    """Answer the queries with one row per recommended item. A known user's ID comes back as the log had it."""
-    model, answers = predictor.model, predictor.answer(queries, exact)
-    if model.users is not None:
-        known = model.users.ids.take([max(query.user, 0) for query in queries]).tolist()
-        labels = [label if q.user < 0 else id for label, q, id in zip(labels, queries, known, strict=True)]
+    """Answer some requests with one row per item. `label` names the column of their labels."""
+    model, answers = predictor.model, fill(predictor, asks, bool(options.get("exact")))
     counts = [len(answer.items) for answer in answers]
-    items = np.concatenate([NOTHING, *(answer.items for answer in answers)])
+    items, ids = np.concatenate([NOTHING, *(answer.items for answer in answers)]), model.items["item_id"].array
     table = pd.DataFrame(
         {
-            "user_id": pd.Series(labels).repeat(counts).array,
-            "item_id": model.items["item_id"].array.take(items),
+            label: pd.Series(labels).repeat(counts).array,
+            "item_id": ids.take(items),
             "score": np.concatenate([np.zeros(0), *(answer.scores for answer in answers)]),
-            "rank": np.concatenate([NOTHING, *(np.arange(1, count + 1) for count in counts)]),
+            "rank": np.concatenate([NOTHING, *(np.arange(count) + 1 for count in counts)])
+            + (options.get("offset") or 0),
             "fallback": np.repeat(np.array([answer.fallback for answer in answers], dtype=bool), counts),
         }
     )
-    if (column := title_column(model.items)) and titles:
-        table["title"] = item_texts(model.items.take(items), [column])
-    if explain:
-        ids = model.items["item_id"].array
-        found = [each for pair in zip(queries, answers, strict=True) for each in predictor.explain(*pair)]
+    pairs, title = list(zip(asks, answers, strict=True)), title_column(model.items) if options.get("titles") else None
+    if title:
+        table["title"] = item_texts(model.items.take(items), [title])
+    if options.get("explain"):
+        found = [each for pair in pairs for each in reasons(predictor, *pair)]
         table["because"] = pd.Series([ids.take(each.items).tolist() for each in found], dtype=object)
         firsts = np.array([each.items[0] if len(each.items) else 0 for each in found], np.int64)
-        names = item_texts(model.items.take(firsts), [column]) if titles and column else [""] * len(found)
-        pairs = zip(found, names, ids.take(firsts), strict=True)
-        table["reason"] = pd.Series([each.sentence(name or id) for each, name, id in pairs], dtype="str")
-    unknown = {label: query.unknown for label, query in zip(labels, queries, strict=True) if query.unknown}
-    if unknown:
+        names = item_texts(model.items.take(firsts), [title]) if title else [""] * len(found)
+        named = zip(found, names, ids.take(firsts), strict=True)
+        table["reason"] = pd.Series([each.sentence(name or id) for each, name, id in named], dtype="str")
+    if options.get("columns") is not None:
+        flags = (np.isin(answer.items, predictor.bought(ask.query)) for ask, answer in pairs)
+        table[BOUGHT_BEFORE] = np.concatenate([np.zeros(0, dtype=bool), *flags])
+        for name in asks[0].page.columns if asks else ():
+            if name not in ("item_id", "title") or name not in table:
+                table[f"item_{name}" if name in table else name] = predictor.catalogue.cells(name, items)
+    table.attrs["unknown_items"] = {each: ask.skipped for each, ask in zip(labels, asks, strict=True) if ask.skipped}
+    notes = (ask.note(answer) for ask, answer in pairs)
+    table.attrs["notes"] = {each: note for each, note in zip(labels, notes, strict=True) if note}
+    return table
+
+
+def warn_of_gaps(table: pd.DataFrame) -> pd.DataFrame:
+    """Log the items that were skipped and the lists that are empty, and return the table."""
+    if unknown := table.attrs["unknown_items"]:
         count, first = sum(map(len, unknown.values())), next(iter(unknown.values()))[0]
-        logger.warning("Skipped %d unknown item%s of the history, such as %r.", count, "s" * (count > 1), first)
-    table.attrs["unknown_items"] = unknown
+        logger.warning("Skipped %d unknown item%s of the request, such as %r.", count, "s" * (count > 1), first)
+    for note, count in Counter(table.attrs["notes"].values()).items():
+        logger.warning("%s%s", note, f" That holds for {count:,} lists." * (count > 1))
     return table
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trierec.inference.explanations import Explanation
-from trierec.inference.recommend import Predictor, Query
+from trierec.inference.predictor import Predictor, Query
 from trierec.model import Model
 from trierec.semantic_ids.text import item_texts, title_column
 

@@ -137,6 +137,10 @@ class Scorer(nn.Module):
         """Return how related it takes each pair to be, at most 1, `[items, others]`. Explanations use this."""
         return torch.zeros(len(items), len(others), device=self.device)
 
+    def item_table(self) -> np.ndarray | None:
+        """Return a learned vector for each item, `[items, width]`, if it has them. Similar items are found by these."""
+        return None
+
     def grow(self, catalogue: Catalogue) -> None:
         """Bring whatever is kept per item up to a catalogue in which items were appended or changed, in place."""
 

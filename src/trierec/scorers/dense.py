@@ -114,5 +114,8 @@ class VectorScorer(Scorer):
     def score(self, state: Tensor, items: Tensor) -> Tensor:
         return (self.table[items] @ state[:, :, None])[:, :, 0]
 
+    def item_table(self) -> np.ndarray:
+        return self.table.cpu().numpy()
+
     def similarity(self, items: Tensor, others: Tensor) -> Tensor:
         return similarity(comparable(self.table[items]), comparable(self.table[others]))

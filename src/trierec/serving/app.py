@@ -2,37 +2,52 @@
 
 import logging
 import os
-import re
-import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from queue import Full
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import PlainTextResponse
-from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from trierec import __version__
 from trierec.arguments import as_folder
+from trierec.data.ids import spell
 from trierec.devices import pick_device
 from trierec.errors import TrieRecError
+from trierec.serving.access import Keys, read_origins
 from trierec.serving.batching import Lane
 from trierec.serving.feed import Receipt
 from trierec.serving.live import LiveModel
 from trierec.serving.metrics import Measured, Metrics
+from trierec.serving.replies import (
+    AudienceResponse,
+    EventsResponse,
+    Forgetting,
+    Health,
+    ItemsResponse,
+    Problem,
+    Readiness,
+    RecommendResponse,
+    Removal,
+)
 from trierec.serving.responder import Reply
 from trierec.serving.schema import (
     MOST_BYTES,
+    AudienceRequest,
     EventsRequest,
-    EventsResponse,
-    Health,
-    Problem,
+    ItemsRequest,
     RecommendRequest,
-    RecommendResponse,
+    RerankRequest,
+    ShelfRequest,
+    SimilarRequest,
+    TogetherRequest,
+    TrendingRequest,
     body_schema,
     parse_request,
 )
@@ -47,34 +62,38 @@ LIGHT_K, LIGHT_BYTES = 50, 16_384
 EVENTS_BATCH, EVENTS_QUEUE = 64, 256
 """The requests with events that one write to the journal serves, and those that may wait for it."""
 
-_UNAUTHORISED: dict[int | str, Any] = {401: {"model": Problem, "description": "The API key is missing or wrong."}}
 _REFUSALS: dict[int | str, Any] = {
+    403: {"model": Problem, "description": "The key may only read, or the model's folder is read-only."},
     413: {"model": Problem, "description": f"The body is larger than {MOST_BYTES:,} bytes."},
     422: {"model": Problem, "description": "The request is malformed or past a limit."},
-    503: {"model": Problem, "description": "Too many requests are waiting. Try again after `Retry-After` seconds."},
-}
-_NOT_KEPT: dict[int | str, Any] = {
-    403: {"model": Problem, "description": "The model's folder is read-only."},
-    503: {"model": Problem, "description": "Too many requests are waiting, or the journal cannot be written."},
+    503: {"model": Problem, "description": "A queue is full, or the folder cannot be written now. See `Retry-After`."},
 }
 
 
-def create_app(folder: str | os.PathLike[str], *, api_key: str | None = None, device: str = "auto") -> FastAPI:
+def create_app(
+    folder: str | os.PathLike[str],
+    *,
+    api_key: str | None = None,
+    device: str = "auto",
+    read_key: str | None = None,
+    cors: Sequence[str] = (),
+) -> FastAPI:
     """Load a model and return the ASGI app that serves it. During its lifespan, the app follows the folder.
 
     Args:
         folder: A saved model.
-        api_key: If given, `/recommend`, `/events` and `/metrics` need it as a bearer token or in `X-API-Key`.
+        api_key: If given, every route with data needs it, as a bearer token or in `X-API-Key`.
         device: `auto`, `cpu`, `cuda`, or one GPU of several, such as `cuda:1`.
+        read_key: A second key, which only gets lists of items.
+        cors: The origins, such as `https://shop.example`, whose pages may call the server; `*` for all.
 
     Raises:
-        TrieRecError: The folder holds no working model, or the key could not be sent in a header.
+        TrieRecError: The folder holds no working model, or a key or an origin is malformed.
     """
-    if api_key is not None and not (isinstance(api_key, str) and re.fullmatch(r"[!-~]+", api_key)):
-        raise TrieRecError("The API key is empty or has spaces or characters outside ASCII. Choose another.")
+    keys, origins = Keys(api_key, read_key), read_origins(cors)
     live = LiveModel(as_folder(folder, "folder"), pick_device(device))
 
-    def work(requests: list[RecommendRequest]) -> list[Reply | TrieRecError]:
+    def work(requests: list[ShelfRequest | AudienceRequest]) -> list[Reply | TrieRecError]:
         outcomes = live.current.responder.respond(requests)
         metrics.count_batch(outcomes)
         return outcomes
@@ -91,53 +110,88 @@ def create_app(folder: str | os.PathLike[str], *, api_key: str | None = None, de
         with live.watching():
             yield
 
-    lanes: dict[str, Lane[RecommendRequest, Reply]]
+    lanes: dict[str, Lane[ShelfRequest | AudienceRequest, Reply]]
     lanes = {"light": Lane(work, BATCH, QUEUE), "heavy": Lane(work, 1, HEAVY_QUEUE)}
     intake: Lane[EventsRequest, Receipt] = Lane(take, EVENTS_BATCH, EVENTS_QUEUE)
-    metrics = Metrics(live, {**lanes, "events": intake})
+    changes: Lane[Callable[[], Any], Any] = Lane(lambda jobs: [job() for job in jobs], 1, HEAVY_QUEUE)
+    metrics = Metrics(live, {**lanes, "events": intake, "changes": changes})
     app = FastAPI(title="trierec", summary="Next-item recommendations.", version=__version__, lifespan=lifespan)
+    app.state.stopping = False
     app.add_middleware(Measured, metrics=metrics)
-    guard = [] if api_key is None else [Depends(_Guard(api_key))]
-    unauthorised = _UNAUTHORISED if guard else {}
+    if origins:
+        headers = ["Authorization", "X-API-Key"]
+        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=headers)
 
-    @app.post(
-        "/recommend",
-        operation_id="recommend",
-        response_model=RecommendResponse,
-        responses=_REFUSALS | unauthorised,
-        dependencies=guard,
-        openapi_extra=body_schema(RecommendRequest),
-    )
-    async def recommend(request: Request) -> Response:
-        """Recommend items for a user, a history or both."""
-        body = await _read_body(request)
-        with _refusing():
-            asked = parse_request(body, RecommendRequest)
-            reply = await lanes["heavy" if asked.k > LIGHT_K or len(body) > LIGHT_BYTES else "light"].submit(asked)
-        return Response(to_json(reply), media_type="application/json")
+    def route(name: str, body: type[BaseModel] | None, reply: type[BaseModel], full: bool = True) -> dict[str, Any]:
+        described = {"operation_id": name, "response_model": reply, "openapi_extra": body and body_schema(body)}
+        return described | {"responses": _REFUSALS | keys.refusals, "dependencies": keys.guard(full)}
 
-    @app.post(
-        "/events",
-        operation_id="events",
-        response_model=EventsResponse,
-        responses=_REFUSALS | _NOT_KEPT | unauthorised,
-        dependencies=guard,
-        openapi_extra=body_schema(EventsRequest),
-    )
+    def add_shelf(name: str, kind: type[ShelfRequest | AudienceRequest]) -> None:
+        is_audience = kind is AudienceRequest
+        described = route(
+            name.replace("-", "_"), kind, AudienceResponse if is_audience else RecommendResponse, is_audience
+        )
+
+        @app.post(f"/{name}", summary=name.replace("-", " ").capitalize(), description=kind.__doc__, **described)
+        async def shelf(request: Request) -> Response:
+            body = await _read_body(request)
+            with _refusing():
+                asked: ShelfRequest | AudienceRequest = parse_request(body, kind)  # type: ignore[assignment]
+                heavy = isinstance(asked, AudienceRequest) or asked.size > LIGHT_K or len(body) > LIGHT_BYTES
+                return _json(await lanes["heavy" if heavy else "light"].submit(asked))
+
+    for kind in (RecommendRequest, SimilarRequest, TogetherRequest, RerankRequest, TrendingRequest):
+        add_shelf(kind.kind, kind)
+    add_shelf("audience", AudienceRequest)
+
+    @app.post("/events", **route("events", EventsRequest, EventsResponse))
     async def events(request: Request) -> Response:
         """Take in events. Once this has answered, they are on the disk and recommendations reflect them."""
         body = await _read_body(request)
         with _refusing():
             receipt = await intake.submit(parse_request(body, EventsRequest))
         metrics.count_receipt(receipt)
-        return Response(to_json(receipt), media_type="application/json")
+        return _json(receipt)
+
+    @app.put("/items", **route("put_items", ItemsRequest, ItemsResponse))
+    async def put_items(request: Request) -> Response:
+        """Add items, change their stock, price or other columns, or bring removed ones back. It acts at once."""
+        body = await _read_body(request)
+        with _refusing():
+            entries = parse_request(body, ItemsRequest).model_dump()["items"]
+            return _json(await changes.submit(lambda: live.change(lambda feed: feed.put(entries))))
+
+    removing = route("remove_item", None, Removal)
+    removing["responses"] |= {404: {"model": Problem, "description": "The catalogue lacks the item."}}
+
+    @app.delete("/items/{item_id:path}", **removing)
+    async def remove_item(item_id: str) -> Response:
+        """Stop recommending an item. It acts at once."""
+        with _refusing():
+            if not await changes.submit(lambda: live.change(lambda feed: feed.remove(item_id))):
+                raise HTTPException(404, f"The catalogue has no item {item_id[:60]!r}, so nothing was removed.")
+        return _json({"removed": True})
+
+    @app.delete("/users/{user_id:path}", **route("forget_user", None, Forgetting))
+    async def forget_user(user_id: str) -> Response:
+        """Remove a user's events from the model, its older versions and the journal."""
+        with _refusing():
+            return _json({"forgotten": await changes.submit(lambda: live.forget(spell(user_id)))})
+
+    @app.head("/ready", include_in_schema=False)
+    @app.get("/ready", operation_id="ready", responses={503: {"model": Readiness, "description": "It should not."}})
+    async def ready(response: Response) -> Readiness:
+        """Say whether this server should get requests. It should not while it is stopping or its queue is full."""
+        is_busy = len(lanes["light"]) >= QUEUE
+        response.status_code = 503 if app.state.stopping or is_busy else 200
+        return Readiness(status="stopping" if app.state.stopping else "busy" if is_busy else "ready")
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", operation_id="health")
     async def health(request: Request) -> Health:
         """Say which model is answering. The status code is 200 for as long as one is."""
         current, error = live.current, live.error or live.journal_error
-        trusted = api_key is None or _has_key(request, api_key)
+        trusted = keys.may_write(request)
         return Health(
             status="ok" if error is None else "stale",
             model=current.responder.model.name,
@@ -148,7 +202,11 @@ def create_app(folder: str | os.PathLike[str], *, api_key: str | None = None, de
         )
 
     @app.get(
-        "/metrics", operation_id="metrics", response_class=PlainTextResponse, responses=unauthorised, dependencies=guard
+        "/metrics",
+        operation_id="metrics",
+        response_class=PlainTextResponse,
+        responses={403: _REFUSALS[403]} | keys.refusals,
+        dependencies=keys.guard(True),
     )
     async def show_metrics() -> Response:
         """Return metrics in Prometheus' text format."""
@@ -157,27 +215,8 @@ def create_app(folder: str | os.PathLike[str], *, api_key: str | None = None, de
     return app
 
 
-class _Guard:
-    """Refuses a request without the key. The two unused arguments put the headers in the OpenAPI document."""
-
-    def __init__(self, key: str) -> None:
-        self.key = key
-
-    async def __call__(
-        self,
-        request: Request,
-        bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-        header: Annotated[str | None, Depends(APIKeyHeader(name="X-API-Key", auto_error=False))],
-    ) -> None:
-        if not _has_key(request, self.key):
-            cure = "Send it as `Authorization: Bearer KEY` or `X-API-Key: KEY`."
-            raise HTTPException(401, f"The API key is missing or wrong. {cure}", {"WWW-Authenticate": "Bearer"})
-
-
-def _has_key(request: Request, key: str) -> bool:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    offered = [token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", "")]
-    return any(secrets.compare_digest(each.encode(), key.encode()) for each in offered)
+def _json(content: object) -> Response:
+    return Response(to_json(content), media_type="application/json")
 
 
 @contextmanager

@@ -11,13 +11,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from trierec.data.ids import spell
 from trierec.errors import TrieRecError
 from trierec.model import Model
+from trierec.progress import silent
 from trierec.serving.responder import Responder
 from trierec.storage.folder import CONFIG, has_histories, read_config
-from trierec.storage.journal import Journal, JournalError, ReadOnlyError, Record
+from trierec.storage.journal import EVENTS, ITEMS, REMOVAL, Journal, JournalError, ReadOnlyError, Record
+from trierec.updates.catalogue import changed_items
 from trierec.updates.journal_rows import STEP, Columns, rows_of
 from trierec.updates.live import Observed, Observer
+from trierec.updates.live_items import tables_of, with_changes
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +45,7 @@ class Feed:
     def __init__(self, model: Model, folder: Path) -> None:
         self.journal, self.durable = Journal(folder), model.users is not None
         self.mark = self._folded = model.journal_mark
+        self._stored_items, self._items_folded = len(model.items), model.catalogue_mark
         self.responder = Responder(model)
         self._observer, self._newest = Observer(model), model.newest
         self._observer.predictor = self.responder.predictor
@@ -64,9 +71,48 @@ class Feed:
             for each, events in zip(outcomes, requests, strict=True)
         ]
 
+    def put(self, entries: list[dict[str, Any]]) -> dict[str, int]:
+        """Journal new items and changes to known ones, and apply them.
+
+        Raises:
+            TrieRecError: A field is unknown or does not fit its column, or nothing describes a new item.
+        """
+        model, index = self.responder.model, self.responder.predictor.item_index
+        entries = Columns(model).items_admitted(entries)
+        numbers = index.find([each["item_id"] for each in entries])
+        for table in tables_of(each for each, number in zip(entries, numbers, strict=True) if number < 0):
+            changed_items(model, table, None, None, silent)
+        for place in np.flatnonzero(numbers >= self._stored_items).tolist():
+            # An item that an event has brought must not depend on that event, which a load does not read.
+            (cells,) = self.responder.cells(list(model.items.columns[1:]), numbers[place : place + 1])
+            entries[place] = {name: cell for name, cell in cells.items() if cell is not None} | entries[place]
+        self._change(entries, ITEMS)
+        after = self.responder.predictor
+        found = after.item_index.find({each["item_id"] for each in entries})
+        taken = int(after.model.active[found[found >= 0]].sum())
+        return {"items": taken, "new_items": len(after.item_index) - len(index), "skipped": len(found) - taken}
+
+    def remove(self, item_id: str) -> bool:
+        """Journal the removal of an item and apply it. Return False if the catalogue lacks the item."""
+        (number,) = self.responder.predictor.item_index.find([item_id])
+        if number >= 0:
+            self._change([{"item_id": spell(self.responder.model.items["item_id"].iloc[number])}], REMOVAL)
+        return bool(number >= 0)
+
+    def forget(self, user: str) -> bool:
+        """Drop a user's events from those that are kept in memory alone, and tell whether there were any."""
+        self._unsaved = deque(
+            replace(each, events=[event for event in each.events if event["user_id"] != user]) for each in self._unsaved
+        )
+        self._unsaved_events, recent = sum(len(each.events) for each in self._unsaved), self._observer.predictor.recent
+        return recent is not None and recent.drop(user)
+
     def catch_up(self, own: Sequence[Record] = ()) -> dict[str, Observed]:
         """Observe the records that are new, those of other servers too, and say what became of each of `own`."""
         tokens, observed = {each.token for each in own}, {}
+        for page in self.journal.after(self.responder.model.catalogue_mark, events=False):
+            self._observer.change(with_changes(self.responder.model, page))
+            self.responder = self.responder.following(self._observer.predictor)
         for page in self.journal.after(self.mark) if self.durable else ():
             others: list[Record] = []
             for record in page:
@@ -84,6 +130,8 @@ class Feed:
         elsewhere = old.durable and old.journal != self.journal
         pages = chain(old.journal.after(self._folded) if elsewhere else (), [list(old._unsaved)])
         self._clock = old._clock
+        for page in old.journal.after(self._items_folded, events=False) if old.journal != self.journal else ():
+            self.journal.append(page)
         for page in filter(None, pages):
             if self.durable:
                 self.journal.append(page)
@@ -92,10 +140,20 @@ class Feed:
                 self._hold(later := [each for each in page if each.received > self._newest])
                 self._observe(later)
 
-    def _record(self, events: list[dict[str, Any]]) -> Record:
+    def _change(self, entries: list[dict[str, Any]], kind: int) -> None:
+        if entries:
+            self._check_writable()
+            self.journal.append([self._record(entries, kind)])
+            self.catch_up()
+
+    def _check_writable(self) -> None:
+        if self.journal.folder.is_dir() and not os.access(self.journal.folder, os.W_OK):
+            raise ReadOnlyError("The model's folder is read-only, so nothing can be kept. Serve a writable copy.")
+
+    def _record(self, events: list[dict[str, Any]], kind: int = EVENTS) -> Record:
         received = max(time.time(), self._clock)
         self._clock = received + STEP * (len(events) + 1)
-        return Record(secrets.token_hex(12), received, events)
+        return Record(secrets.token_hex(12), received, events, kind)
 
     def _hold(self, records: list[Record]) -> None:
         self._unsaved += records
@@ -109,8 +167,7 @@ class Feed:
             return {each.token: self._observe([each]) for each in records}
         if not records:
             return {}
-        if self.journal.folder.is_dir() and not os.access(self.journal.folder, os.W_OK):
-            raise ReadOnlyError("The model's folder is read-only, so events cannot be kept. Serve a writable copy.")
+        self._check_writable()
         self.journal.append(records)
         # Checked after the write: a save without histories that comes later erases the journal itself.
         if self._has_lost_histories():

@@ -4,20 +4,22 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from filelock import Timeout
 
 from trierec.errors import TrieRecError
 from trierec.serving.feed import Feed, Receipt
 from trierec.serving.responder import Responder
 from trierec.storage import codec
 from trierec.storage.folder import drop_folded, read_config
-from trierec.storage.journal import JOURNAL_FILES, JournalError
+from trierec.storage.forgetting import forget
+from trierec.storage.journal import JOURNAL_FILES, JournalError, ReadOnlyError
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +27,11 @@ POLL_SECONDS = 1.0
 VERSION_DIGITS = 12
 RETRY_SECONDS = 60.0
 """An update that failed is tried again as soon as a file changes, and otherwise after this long."""
+
+PATIENCE = 5.0
+"""The seconds for which a request to forget a user waits for the folder."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class LiveModel:
         self.folder, self.device = folder, device
         self.error: str | None = None
         self.journal_error: str | None = None
-        self._feeding = threading.Lock()
+        self._feeding, self._following = threading.Lock(), threading.Lock()
         self.current = self._load({})
         self.swaps = self.failures = 0
         self._failed_on: object = None
@@ -65,9 +72,35 @@ class LiveModel:
         with self._feeding:
             return self.current.feed.take(requests)
 
+    def change(self, make: Callable[[Feed], T]) -> T:
+        """Change the catalogue through the feed, once it has all that other servers have written."""
+        with self._feeding:
+            self._catch_up(self.current.feed)
+            return make(self.current.feed)
+
+    def forget(self, user: str) -> bool:
+        """Remove a user from the folder and from memory, and tell whether anything was known of them.
+
+        Raises:
+            JournalError: The folder cannot be written now.
+        """
+        found = False
+        if self.current.feed.durable:
+            if not os.access(self.folder, os.W_OK):
+                raise ReadOnlyError("The model's folder is read-only, so nobody can be removed from it.")
+            try:
+                found = forget(self.folder.resolve(), [user], PATIENCE)[1]
+            except Timeout:
+                raise JournalError(
+                    "Another program is changing the model's folder. Try again when it is done."
+                ) from None
+            self.refresh()
+        return self.change(lambda feed: feed.forget(user)) or found
+
     def refresh(self) -> None:
         """Load the folder's model if it has changed, and other servers' events. The old model answers meanwhile."""
-        self._follow_model()
+        with self._following:
+            self._follow_model()
         with self._feeding:
             self._catch_up(self.current.feed)
 

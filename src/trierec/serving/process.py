@@ -3,12 +3,17 @@
 import gc
 import ipaddress
 import logging
+import signal
 import socket
 import sys
+import threading
 from pathlib import Path
+from types import FrameType
+from typing import Any, cast
 
 import torch
 import uvicorn
+from fastapi import FastAPI
 
 from trierec.errors import TrieRecError
 from trierec.serving.app import create_app
@@ -37,19 +42,43 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(folder: Path, listener: socket.socket, api_key: str | None, device: str, threads: int | None) -> None:
-    """Serve a model until the process is told to stop. Requests in progress are answered first."""
+class _Server(uvicorn.Server):
+    """On SIGTERM it first says for a while that it is not ready, so that a load balancer can stop sending requests."""
+
+    drain = 0.0
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        state = cast(FastAPI, self.config.app).state
+        if sig == signal.SIGTERM and self.drain and not state.stopping:
+            timer = threading.Timer(self.drain, super().handle_exit, (sig, None))
+            timer.daemon = True
+            timer.start()
+        else:
+            super().handle_exit(sig, frame)
+        state.stopping = True
+
+
+def run(folder: Path, listener: socket.socket, threads: int | None, drain: float, **options: Any) -> None:
+    """Serve a model until the process is told to stop. Requests in progress are answered first.
+
+    Args:
+        options: For `create_app`.
+    """
     # PyTorch's threads spin while they wait, so a core is left for the event loop.
     torch.set_num_threads(threads or min(max(torch.get_num_threads() - 1, 1), MOST_THREADS))
     # Each tensor operation gives up the GIL, and would wait 5 ms to get it back from a thread that loads an update.
     sys.setswitchinterval(0.0005)
     # A full collection would otherwise stop every request while it walks the libraries' objects.
     gc.freeze()
-    app = create_app(folder, api_key=api_key, device=device)
+    app = create_app(folder, **options)
     host, port = listener.getsockname()[:2]
-    if api_key is None and not ipaddress.ip_address(host).is_loopback:
-        logger.warning("Anyone who can reach this port can ask about any user and send events. Set TRIEREC_API_KEY.")
+    if options["api_key"] is None and options["read_key"] is None and not ipaddress.ip_address(host).is_loopback:
+        logger.warning(
+            "Anyone who can reach this port can ask about any user and change the model. Set TRIEREC_API_KEY."
+        )
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(f"Serving {folder} on {url} (API docs: {url}/docs)", flush=True)
     config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=30)
-    uvicorn.Server(config).run([listener])
+    server = _Server(config)
+    server.drain = drain
+    server.run([listener])

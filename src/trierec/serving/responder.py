@@ -3,16 +3,21 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trierec.errors import TrieRecError
-from trierec.inference.recommend import Answer, Predictor, Query
+from trierec.inference.audience import audience
+from trierec.inference.options import read_page
+from trierec.inference.predictor import Answer, Predictor
+from trierec.inference.rerank import unknown_on_page
+from trierec.inference.shelves import Ask, fill, reasons
 from trierec.model import Model
 from trierec.semantic_ids.text import item_texts, title_column
-from trierec.serving.schema import MOST_COLUMNS, RecommendRequest
+from trierec.serving.schema import MOST_COLUMNS, AudienceRequest, RecommendRequest, ShelfRequest
 
 Reply = dict[str, Any]
 """A `RecommendResponse` as plain values."""
@@ -34,23 +39,35 @@ class Responder:
         self._titles: dict[int, str] = {}
 
     def following(self, predictor: Predictor) -> "Responder":
-        """Return the responder for a later predictor of the same model, whose catalogue may have grown."""
+        """Return the responder for a later predictor of the same model, whose catalogue may have changed."""
         other = Responder(predictor.model, predictor)
-        other.conditions, other._titles = self.conditions, self._titles
+        other.conditions = self.conditions
         return other
 
-    def respond(self, requests: Sequence[RecommendRequest]) -> list[Reply | TrieRecError]:
+    def respond(self, requests: Sequence[ShelfRequest | AudienceRequest]) -> list[Reply | TrieRecError]:
         """Return each request's reply, or the mistake in it."""
         outcomes: dict[int, Reply | TrieRecError] = {}
-        queries: dict[int, Query] = {}
+        asks: dict[int, tuple[ShelfRequest, Ask]] = {}
         for number, request in enumerate(requests):
             try:
-                queries[number] = self._query(request)
+                if isinstance(request, AudienceRequest):
+                    outcomes[number] = self._audience(request)
+                else:
+                    asks[number] = request, self._ask(request)
             except TrieRecError as error:
                 outcomes[number] = error
-        for (number, query), answer in zip(queries.items(), self.predictor.answer(list(queries.values())), strict=True):
-            outcomes[number] = self._reply(query, answer, requests[number].explain)
+        for (number, pair), answer in zip(
+            asks.items(), fill(self.predictor, [a for _, a in asks.values()]), strict=True
+        ):
+            outcomes[number] = self._reply(*pair, answer)
         return [outcomes[number] for number in range(len(requests))]
+
+    def cells(self, columns: Sequence[str], items: np.ndarray) -> list[dict[str, Any]]:
+        """Return some items' values in some columns, as JSON has them."""
+        values = {
+            name: [_plain(cell) for cell in self.predictor.catalogue.cells(name, items).array] for name in columns
+        }
+        return [{name: column[row] for name, column in values.items()} for row in range(len(items))]
 
     def warm(self, conditions: Mapping[str, Any]) -> None:
         """Build all that is otherwise built on first use, and check that the model answers.
@@ -60,36 +77,73 @@ class Responder:
         """
         for column, condition in conditions.items():
             with suppress(TrieRecError):
-                self._query(RecommendRequest(where={column: condition}))
+                self._ask(RecommendRequest(where={column: condition}))
         history = self._ids[:1].tolist()
         known = RecommendRequest(history=history, exclude_seen=False, explain=True)
         reply, *_ = self.respond([known, RecommendRequest(history=history, deny=history), RecommendRequest(user_id="")])
         if self.model.active.any() and (isinstance(reply, TrieRecError) or not reply["items"]):
             raise TrieRecError("The model recommends nothing: its scores are not finite. Train it again.")
 
-    def _query(self, request: RecommendRequest) -> Query:
-        mask = self.predictor.mask(request.where, request.allow, request.deny)
+    def _ask(self, request: ShelfRequest) -> Ask:
+        options = vars(request) | {"boost": [vars(each) for each in request.boost or ()]}
+        page = read_page(self.predictor, request.k, options)
         if request.where and len(self.conditions) < MOST_COLUMNS:
             self.conditions.update(request.where)
-        asked = (request.user_id, request.history or (), request.k, request.exclude_seen, mask)
-        return self.predictor.query(*asked, at=request.at, now=max(time.time(), self.predictor.now))
+        who = {"user": request.user_id, "history": request.history or (), "at": request.at}
+        now = max(time.time(), self.predictor.now)
+        return Ask.of(self.predictor, request.kind, page, request.ids, request.exclude_seen, now=now, **who)
 
-    def _reply(self, query: Query, answer: Answer, explain: bool) -> Reply:
-        ranked = enumerate(zip(self._ids[answer.items].tolist(), answer.scores.tolist(), strict=True), 1)
-        items = [{"item_id": id, "score": score, "rank": rank} for rank, (id, score) in ranked]
+    def _reply(self, request: ShelfRequest, ask: Ask, answer: Answer) -> Reply:
+        bought = set(ask.query.items[self.predictor.buying[ask.query.types]].tolist())
+        found = zip(answer.items.tolist(), self._ids[answer.items].tolist(), answer.scores.tolist(), strict=True)
+        items = [
+            {"item_id": id, "score": score, "rank": rank, "bought_before": item in bought}
+            for rank, (item, id, score) in enumerate(found, request.offset + 1)
+        ]
         for item, title in zip(items, self._titles_of(answer.items), strict=True):
             if title:
                 item["title"] = title
-        if explain:
-            for item, why in zip(items, self.predictor.explain(query, answer), strict=True):
+        if request.columns is not None:
+            for item, cells in zip(items, self.cells(ask.page.columns, answer.items), strict=True):
+                item["columns"] = cells
+        if request.explain:
+            for item, why in zip(items, reasons(self.predictor, ask, answer), strict=True):
                 item["because"] = self._ids[why.items].tolist()
                 item["reason"] = why.sentence(
                     next(filter(None, [*self._titles_of(why.items[:1]), *item["because"]]), "")
                 )
-        return {"items": items, "fallback": answer.fallback, "unknown_items": query.unknown}
+        if ask.kind.among_items:
+            last = enumerate(unknown_on_page(self.predictor, ask, len(items), request.k, vars(request)), len(items) + 1)
+            items += [
+                {"item_id": id, "score": None, "rank": request.offset + n, "bought_before": False} for n, id in last
+            ]
+        reply = {"items": items, "fallback": answer.fallback, "unknown_items": ask.skipped}
+        return reply if items else reply | {"note": ask.note(answer)}
+
+    def _audience(self, request: AudienceRequest) -> Reply:
+        reply: Reply = {"items": [], "fallback": False, "unknown_items": []}
+        if self.predictor.item_index.find([request.item_id])[0] < 0:
+            return reply | {"unknown_items": [request.item_id], "note": "The catalogue lacks this item."}
+        found = audience(self.predictor, **vars(request))
+        ranked = enumerate(zip(found.users, found.scores.tolist(), strict=True), request.offset + 1)
+        users = [{"user_id": user, "score": score, "rank": rank} for rank, (user, score) in ranked]
+        return reply | ({"items": users} if users else {"note": "No user is left for this page."})
 
     def _titles_of(self, items: np.ndarray) -> list[str]:
         """Titles are cleaned when first needed: doing a million at the start would take seconds."""
         if self._cells is not None and (new := [item for item in items.tolist() if item not in self._titles]):
             self._titles.update(zip(new, item_texts(pd.DataFrame({"title": self._cells[new]}), ["title"]), strict=True))
         return [self._titles.get(item, "") for item in items.tolist()]
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return [_plain(each) for each in cell]
+    if pd.isna(cell) or (isinstance(cell, float | np.floating) and not np.isfinite(cell)):
+        return None
+    if isinstance(cell, np.floating):
+        # Through text, so that a float32 of 19.99 stays 19.99.
+        return float(str(cell))
+    if isinstance(cell, np.generic):
+        return cell.item()
+    return cell if isinstance(cell, str | int | float) else cell.isoformat() if isinstance(cell, date) else str(cell)

@@ -1,23 +1,24 @@
-"""What goes over the wire, and the limits on it."""
+"""The bodies of requests, and the limits on them."""
 
 import json
 import math
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     FiniteFloat,
     ValidationError,
-    field_validator,
     model_validator,
 )
 
 from trierec.data.ids import spell
 from trierec.errors import TrieRecError, suggest
+from trierec.inference.options import MOST_BOOSTS, MOST_CAPS, MOST_PINS
 
 MOST_BYTES = 1_048_576
 MOST_K = 1_000
@@ -30,10 +31,25 @@ MOST_EVENTS, MOST_ID_LENGTH = 5_000, 256
 MOST_FIELDS, MOST_TEXT, MOST_ENTRIES = 32, 10_000, 100
 """The fields with which an event may describe its item, the characters of one, and the entries of a list."""
 
+MOST_USERS = 100_000
+
 _EXAMPLES: dict[str, Any] = {
     "RecommendRequest": {"history": ["a", "b"], "k": 10},
+    "TrendingRequest": {"k": 10},
+    "SimilarRequest": {"item_id": "a", "k": 10},
+    "TogetherRequest": {"items": ["a", "b"], "k": 10},
+    "RerankRequest": {"items": ["a", "b", "c"], "user_id": "u1"},
+    "AudienceRequest": {"item_id": "a", "k": 1000},
     "EventsRequest": {"events": [{"user_id": "u1", "item_id": "a"}]},
+    "ItemsRequest": {"items": [{"item_id": "a", "price": 9.5}]},
 }
+_STRICT = ConfigDict(extra="forbid", strict=True)
+
+
+def _spelled(id: object) -> str:
+    if len(text := spell(id)) > MOST_ID_LENGTH:
+        raise ValueError(f"an ID may have up to {MOST_ID_LENGTH} characters")
+    return text
 
 
 def _seconds(value: object) -> float:
@@ -56,74 +72,180 @@ Time = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=float |
 Id = str | int | FiniteFloat
 History = Annotated[list[Id], Field(max_length=MOST_HISTORY, fail_fast=True)]
 Listed = Annotated[list[Id], Field(max_length=MOST_LISTED, fail_fast=True)]
+Subjects = Annotated[list[Id], Field(max_length=MOST_K, fail_fast=True)]
+Spelled = Annotated[Id, AfterValidator(_spelled)]
+Where = Annotated[dict[str, Any], Field(max_length=MOST_COLUMNS)]
+Rank = Annotated[int, Field(ge=1)]
 
 
-class RecommendRequest(BaseModel):
-    """A user, a history or both. With neither, the answer is the recently popular items."""
+class Boost(BaseModel):
+    """Multiplies the score of the items that meet some conditions. A factor below 1 buries them."""
 
-    model_config = ConfigDict(
-        extra="forbid", strict=True, json_schema_extra={"examples": [_EXAMPLES["RecommendRequest"]]}
-    )
+    model_config = _STRICT
+
+    where: Where
+    factor: float = Field(gt=0, le=1e30)
+
+
+class ShelfRequest(BaseModel):
+    """What every request for a list of items may have."""
+
+    model_config = _STRICT
 
     user_id: Id | None = Field(default=None, description="A user of the training log. An ID may be text or a number.")
     history: History | None = Field(default=None, description="Item IDs, oldest first. They follow a known user's own.")
     k: int = Field(
         default=10, ge=1, le=MOST_K, description="Items to return. Fewer come back only if fewer pass the filters."
     )
+    offset: int = Field(default=0, ge=0, le=MOST_K, description="Places to skip, for a later page.")
     exclude_seen: bool | None = Field(
-        default=None, description="Leave out the history's items. Default: as the model says."
+        default=None, description="Leave out the history's items. Default: as the model says for `/recommend`, else no."
     )
-    where: Annotated[dict[str, Any], Field(max_length=MOST_COLUMNS)] | None = Field(
+    where: Where | None = Field(
         default=None, description='Conditions on catalogue columns, such as `{"brand": ["OPI"], "price": {"lte": 20}}`.'
     )
     allow: Listed | None = Field(default=None, description="The only item IDs that may be recommended.")
     deny: Listed | None = Field(default=None, description="Item IDs that may not.")
-    explain: bool = Field(default=False, description="Add to each item the nearest items of the history, as `because`.")
+    boost: Annotated[list[Boost], Field(max_length=MOST_BOOSTS)] | None = None
+    pin: (
+        Annotated[list[Id], Field(max_length=MOST_PINS)]
+        | Annotated[dict[str, Rank], Field(max_length=MOST_PINS)]
+        | None
+    ) = Field(default=None, description="Item IDs for the first places, or an object from item IDs to ranks.")
+    max_per: Annotated[dict[str, Rank], Field(max_length=MOST_CAPS)] | None = Field(
+        default=None, description='The most items with one value of a column, such as `{"brand": 2}`.'
+    )
+    max_repeats: int | None = Field(default=None, ge=0, description="The most items that the user has bought before.")
+    diversity: float = Field(default=0, ge=0, le=1, description="How much items of one branch of the trie give way.")
+    columns: Annotated[list[str], Field(max_length=MOST_COLUMNS)] | None = Field(
+        default=None, description="Catalogue columns to return with each item."
+    )
+    explain: bool = Field(default=False, description="Add to each item a `reason`, and the nearest items as `because`.")
     at: Time | None = Field(
         default=None, description="The time to answer for; the user's later events are not read. Default: the clock."
     )
 
-    @field_validator("where")
-    @classmethod
-    def _bounded(cls, where: dict[str, Any] | None) -> dict[str, Any] | None:
-        tests = [each.values() if isinstance(each, dict) else [each] for each in (where or {}).values()]
-        count = sum(len(operand) for operands in tests for operand in operands if isinstance(operand, list))
-        if count > MOST_VALUES:
-            raise ValueError(f"its lists hold {count:,} values, and the limit is {MOST_VALUES:,}")
-        return where
+    kind: ClassVar[str] = "recommend"
 
+    @property
+    def ids(self) -> list[Id]:
+        """The items that the query is about."""
+        return []
 
-class Event(BaseModel):
-    """One event. Any further field is a column of the catalogue, such as `title`, and describes a new item."""
-
-    model_config = ConfigDict(extra="allow", strict=True)
-
-    user_id: Id = Field(description=f"Text or a number, of up to {MOST_ID_LENGTH} characters. It may be new.")
-    item_id: Id = Field(description="The same.")
-    timestamp: Time | None = Field(default=None, description="Unix seconds or ISO 8601. Default: the server's clock.")
-    event: Annotated[str, Field(max_length=MOST_ID_LENGTH)] | None = Field(
-        default=None, description="A type of event from the training log. Default: the most frequent."
-    )
-
-    @field_validator("user_id", "item_id")
-    @classmethod
-    def _spelled(cls, id: Id) -> str:
-        if len(text := spell(id)) > MOST_ID_LENGTH:
-            raise ValueError(f"an ID may have up to {MOST_ID_LENGTH} characters")
-        return text
+    @property
+    def size(self) -> int:
+        """The places that have to be ranked."""
+        return self.offset + self.k
 
     @model_validator(mode="after")
-    def _bounded(self) -> "Event":
+    def _bounded(self) -> Self:
+        if self.where or self.boost:
+            conditions = [
+                each for where in (self.where or {}, *(b.where for b in self.boost or ())) for each in where.values()
+            ]
+            operands = [value for each in conditions for value in (each.values() if isinstance(each, dict) else [each])]
+            if (count := sum(len(each) for each in operands if isinstance(each, list))) > MOST_VALUES:
+                raise ValueError(f"where: its lists hold {count:,} values, and the limit is {MOST_VALUES:,}")
+            if len(conditions) > 2 * MOST_COLUMNS:
+                raise ValueError(
+                    f"where and boost have {len(conditions)} conditions, and the limit is {2 * MOST_COLUMNS}"
+                )
+        return self
+
+
+class RecommendRequest(ShelfRequest):
+    """A user, a history or both. With neither, the answer is the recently popular items."""
+
+
+class TrendingRequest(ShelfRequest):
+    """The recently popular items."""
+
+    kind = "trending"
+
+
+class SimilarRequest(ShelfRequest):
+    """Items like one item, or like several taken together."""
+
+    kind = "similar"
+
+    item_id: Id | None = Field(default=None, description="One item, in place of `items`.")
+    items: Subjects | None = None
+
+    @property
+    def ids(self) -> list[Id]:
+        return [*([] if self.item_id is None else [self.item_id]), *(self.items or [])]
+
+    @model_validator(mode="after")
+    def _named(self) -> Self:
+        if self.item_id is None and self.items is None:
+            raise ValueError("The request needs item_id or items")
+        return self
+
+
+class TogetherRequest(SimilarRequest):
+    """What is bought with one item, or with a cart."""
+
+    kind = "bought-together"
+
+
+class RerankRequest(ShelfRequest):
+    """A list to put in the best order for a user, a history or both."""
+
+    kind = "rerank"
+
+    items: Subjects
+    k: int = Field(default=MOST_K, ge=1, le=MOST_K, description="Items to return. Default: all.")
+
+    @property
+    def ids(self) -> list[Id]:
+        return self.items
+
+    @property
+    def size(self) -> int:
+        return min(super().size, len(self.items))
+
+
+class AudienceRequest(BaseModel):
+    """The users who are most likely to want an item."""
+
+    model_config = _STRICT
+
+    item_id: Id
+    k: int = Field(default=1000, ge=1, le=MOST_USERS, description="Users to return.")
+    offset: int = Field(default=0, ge=0, description="Places to skip, for a later page.")
+    exclude_seen: bool | None = Field(
+        default=None, description="Leave out those who have had it. Default: the model's."
+    )
+    allow: Listed | None = Field(default=None, description="The only users who may be listed.")
+    deny: Listed | None = Field(default=None, description="Users who may not.")
+
+
+class _Described(BaseModel):
+    model_config = ConfigDict(extra="allow", strict=True)
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
         if len(extra := self.model_extra or {}) > MOST_FIELDS:
-            raise ValueError(f"an event may have up to {MOST_FIELDS} further fields")
+            raise ValueError(f"it may have up to {MOST_FIELDS} further fields")
         for name, value in extra.items():
             entries = value if isinstance(value, list) else [value]
-            if len(entries) > MOST_ENTRIES or not all(map(_is_cell, entries)):
+            if len(entries) > (MOST_TEXT if name == "embedding" else MOST_ENTRIES) or not all(map(_is_cell, entries)):
                 raise ValueError(
                     f"{name[:60]!r} must be a number, true, false, text of up to {MOST_TEXT:,} characters, "
                     f"or a list of up to {MOST_ENTRIES} of those"
                 )
         return self
+
+
+class Event(_Described):
+    """One event. Any further field is a column of the catalogue, such as `title`, and describes a new item."""
+
+    user_id: Spelled = Field(description=f"Text or a number, of up to {MOST_ID_LENGTH} characters. It may be new.")
+    item_id: Spelled = Field(description="The same.")
+    timestamp: Time | None = Field(default=None, description="Unix seconds or ISO 8601. Default: the server's clock.")
+    event: Annotated[str, Field(max_length=MOST_ID_LENGTH)] | None = Field(
+        default=None, description="A type of event from the training log. Default: the most frequent."
+    )
 
 
 def _is_cell(value: object) -> bool:
@@ -135,67 +257,35 @@ def _is_cell(value: object) -> bool:
 class EventsRequest(BaseModel):
     """Events in any order. They are all acknowledged, or none is."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [_EXAMPLES["EventsRequest"]]})
+    model_config = _STRICT
 
     events: list[Event] = Field(max_length=MOST_EVENTS, fail_fast=True)
 
 
-class EventsResponse(BaseModel):
-    """What became of the events."""
+class Item(_Described):
+    """A new item, or changes to a known one. Any further field is a column of the catalogue."""
 
-    events: int = Field(description="Those that were taken in.")
-    duplicates: int = Field(description="Those that the model had already.")
-    skipped: int = Field(description="Those with a placeholder ID, or that fail a rule, or whose item has no room yet.")
-    new_items: int = Field(description="The items that they added to the catalogue.")
-    durable: bool = Field(description="Whether they are on the disk. A model without histories keeps them in memory.")
+    item_id: Spelled
 
 
-class Recommendation(BaseModel):
-    """A recommended item."""
+class ItemsRequest(BaseModel):
+    """Items to add or change. They are all acknowledged, or none is."""
 
-    item_id: str | int = Field(description="In the type that it had in training.")
-    score: float = Field(description="Higher is better.")
-    rank: int = Field(description="From 1.")
-    title: str | None = Field(default=None, description="Present if the catalogue has one.")
-    because: list[str | int] | None = Field(
-        default=None, description="With `explain`: items of the history, nearest first."
-    )
-    reason: str | None = Field(default=None, description='With `explain`: a phrase such as "often follows X".')
+    model_config = _STRICT
+
+    items: list[Item] = Field(max_length=MOST_EVENTS, fail_fast=True)
 
 
-class RecommendResponse(BaseModel):
-    """The recommended items, best first."""
-
-    items: list[Recommendation]
-    fallback: bool = Field(description="Nothing was known of the user, so these are the recently popular items.")
-    unknown_items: list[Id] = Field(description="The IDs of the history that the catalogue lacks, as they were sent.")
-
-
-class Health(BaseModel):
-    """The model that is answering."""
-
-    status: Literal["ok", "stale"] = Field(description="stale: the folder's model or journal cannot be read.")
-    model: str = Field(description="Its method or preset.")
-    version: str = Field(description="The start of the checksum in its config.json.")
-    loaded_at: float = Field(description="Unix seconds.")
-    items: int = Field(description="The items that can be recommended.")
-    update_error: str | None = Field(description="Why it is stale. Where there is an API key, shown only with it.")
-
-
-class Problem(BaseModel):
-    """Why a request was refused."""
-
-    detail: str
-
-
-Body = TypeVar("Body", RecommendRequest, EventsRequest)
+Body = TypeVar("Body", bound=BaseModel)
 
 
 def body_schema(kind: type[BaseModel]) -> dict[str, Any]:
     """Return the OpenAPI description of a request's body, for a route that reads its own."""
-    schema = kind.model_json_schema()
-    if definitions := schema.pop("$defs", None):
-        schema["properties"]["events"]["items"] = definitions["Event"]
+    whole = kind.model_json_schema() | {"examples": [_EXAMPLES[kind.__name__]]}
+    parts = whole.pop("$defs", {})
+    schema = json.loads(
+        json.dumps(whole), object_hook=lambda each: parts[str(each["$ref"]).split("/")[-1]] if "$ref" in each else each
+    )
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
@@ -215,8 +305,12 @@ def parse_request(body: bytes, kind: type[Body]) -> Body:
     if not place:
         raise TrieRecError(f"{message}. Send a JSON object in UTF-8, such as {json.dumps(_EXAMPLES[kind.__name__])}.")
     if fault == "extra_forbidden":
-        field = str(place[0])[:60]
-        raise TrieRecError(f"There is no field {field!r}. {suggest(field, kind.model_fields)}")
+        field = str(place[-1])[:60]
+        raise TrieRecError(
+            f"There is no field {field!r}. {suggest(field, (kind if len(place) == 1 else Boost).model_fields)}"
+        )
+    if place[0] == "pin":
+        raise TrieRecError(f"pin is a list of item IDs, or an object from item IDs to ranks, of up to {MOST_PINS:,}.")
     # A fault in a union is reported once for each member, and the first member of an ID is str.
     is_id = place[-1] == "str"
     steps = place[:-1] if is_id else place

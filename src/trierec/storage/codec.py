@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 import torch
 from safetensors import SafetensorError
@@ -16,14 +15,11 @@ from torch import Tensor
 
 from trierec.config.presets import override
 from trierec.config.settings import Settings
-from trierec.data.event_types import EventTypes
 from trierec.data.ids import IdIndex, spell
 from trierec.data.logs import passing_items
-from trierec.data.sequences import Sequences
-from trierec.data.splits import Split
 from trierec.devices import seeded
 from trierec.errors import TrieRecError
-from trierec.model import Model, Origin, Users
+from trierec.model import Model, Origin
 from trierec.ranking.cold_start import ColdStart
 from trierec.ranking.weighting import Weighting
 from trierec.scorers.base import Catalogue, Scorer
@@ -32,10 +28,8 @@ from trierec.semantic_ids.content import Features
 from trierec.semantic_ids.tokenizer import ItemTokenizer
 from trierec.storage import folder as folders
 from trierec.storage.migrations import migrate
+from trierec.storage.users import PERSONAL, from_tables, to_tables
 from trierec.storage.versions import removed_ids
-
-PERSONAL = ("users.parquet", "events.parquet", "ranked.parquet", "pending.parquet")
-"""The files that hold data about individual users."""
 
 WEIGHTING = ".weighting"
 """The prefix of its tensors, which no scorer can have as a name."""
@@ -57,7 +51,7 @@ def save(
     With `replacing`, a checksum from `load_version`, a folder that has changed since is refused. `changes` gives the
     kind and the description of each, for the list of versions.
     """
-    tensors = {"active": torch.tensor(model.active), "trending": torch.tensor(model.trending)}
+    tensors = {name: torch.tensor(getattr(model, name)) for name in ("active", "trending", "last_event")}
     for prefix, group in (("features", model.features), ("cold", model.cold)):
         for name in _ARRAYS[prefix] if group else ():
             if (array := getattr(group, name)) is not None:
@@ -80,7 +74,7 @@ def save(
         "metrics.json": lambda path: path.write_text(json.dumps(figures, indent=1), "utf-8"),
     }
     if histories and model.users is not None:
-        files |= {f"{name}.parquet": table.to_parquet for name, table in _user_tables(model.users).items()}
+        files |= {name: table.to_parquet for name, table in to_tables(model.users).items()}
     config = {
         "preset": model.preset,
         "model": model.method,
@@ -94,6 +88,7 @@ def save(
         "scorers": scorers,
         "removed": sorted(model.removed),
         "journal_mark": model.journal_mark,
+        "catalogue_mark": model.catalogue_mark,
     }
     forget = () if "users.parquet" in files else PERSONAL
     return folders.write(folder, config, files, forget, replacing, changes, model.settings.updates.versions)
@@ -132,7 +127,8 @@ def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]
         scorers[name] = _scorer(name, entry["kind"], settings, catalogue, own).to(device).eval()
         tokenizer = ItemTokenizer.from_state(settings.tokenizer, state) if state else None
         origins[name] = Origin(entry["kind"], entry["source"], tokenizer)
-    weighting, users = _under(tensors, WEIGHTING), _users(paths, settings) if "users.parquet" in paths else None
+    tables = {name: pd.read_parquet(paths[name]) for name in PERSONAL if name in paths}
+    weighting, users = _under(tensors, WEIGHTING), from_tables(tables, settings.data) if tables else None
     model = Model(
         preset=config["preset"],
         method=config["model"],
@@ -153,6 +149,8 @@ def _decode(device: torch.device, config: dict[str, Any], paths: dict[str, Path]
         added_items=config["added_items"],
         cold=None if content is None else _group(partial(ColdStart, content=content), tensors, "cold"),
         journal_mark=config.get("journal_mark"),
+        catalogue_mark=config.get("catalogue_mark"),
+        last_events=tensors.get("last_event", torch.zeros(0)).double().numpy(),
         **figures,
     )
     return _with_removals(model, config)
@@ -186,48 +184,3 @@ def _scorer(name: str, kind: str, settings: Settings, catalogue: Catalogue, tens
         raise TrieRecError(
             f"The saved weights of {name} do not fit it. Register the encodings and losses that it was trained with."
         ) from error
-
-
-def _user_tables(held: Users) -> dict[str, pd.DataFrame]:
-    split, pending = held.split, held.pending
-    users = {"events": split.sequences.lengths, "validation_from": split.cuts[:, 0], "test_from": split.cuts[:, 1]}
-    late = (0, len(held.ids) - len(split.sequences))
-    tables = {
-        "users": held.ids.to_frame("user_id").assign(**{name: np.pad(each, late) for name, each in users.items()}),
-        "events": _event_table(split.sequences),
-        "ranked": held.ranked,
-    }
-    if pending is not None:
-        tables["pending"] = _event_table(pending).assign(user_num=pending.rows)
-    return tables
-
-
-def _event_table(events: Sequences) -> pd.DataFrame:
-    types = {} if events.types is None else {"type": events.types}
-    return pd.DataFrame({"item_num": events.items, "timestamp": events.times} | types)
-
-
-def _users(paths: dict[str, Path], settings: Settings) -> Users:
-    users, events, ranked = (pd.read_parquet(paths[f"{name}.parquet"]) for name in ("users", "events", "ranked"))
-    split_users, pending = users[users["events"] > 0], None
-    cuts = split_users[["validation_from", "test_from"]].to_numpy()
-    if "pending.parquet" in paths:
-        table = pd.read_parquet(paths["pending.parquet"])
-        pending = _sequences(np.bincount(table["user_num"], minlength=len(users)), table)
-    return Users(
-        users["user_id"],
-        Split(
-            _sequences(split_users["events"].to_numpy(), events),
-            cuts,
-            bool(settings.data.baskets),
-            EventTypes.of(settings.data),
-        ),
-        ranked,
-        pending,
-    )
-
-
-def _sequences(lengths: np.ndarray, events: pd.DataFrame) -> Sequences:
-    types = events["type"].to_numpy() if "type" in events else None
-    items, times = events["item_num"].to_numpy(), events["timestamp"].to_numpy()
-    return Sequences(np.append(0, np.cumsum(lengths)), items, times, np.arange(len(lengths)), types)

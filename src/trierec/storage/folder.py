@@ -29,6 +29,7 @@ CONFIG, LOCK, DRAFTS, CHECKPOINT = "config.json", ".trierec.lock", ".trierec.dra
 _OURS = re.compile(r"(weights|items|metrics|users|events|ranked|pending)\.[0-9a-f]{12}\.(json|parquet|safetensors)")
 
 TRAINING, UPDATE, ITEMS, REMOVAL, EVENTS, COPY = "training", "update", "items", "removal", "events", "copy"
+FORGETTING = "forgetting"
 """The kinds of change that a save can hold."""
 
 Config = dict[str, Any]
@@ -75,7 +76,8 @@ def has_histories(config: Config) -> bool:
 def drop_folded(folder: Path, config: Config) -> None:
     """Delete the journal's records that every version has folded in. A restore to any of them needs only the rest."""
     try:
-        Journal(folder).drop_folded([each.get("journal_mark") for each in kept(config)])
+        for mark, events in (("journal_mark", True), ("catalogue_mark", False)):
+            Journal(folder).drop_folded([each.get(mark) for each in kept(config)], events)
     except JournalError as error:
         logger.warning("The journal keeps its old records for now. %s", error)
 
@@ -93,14 +95,18 @@ def read(folder: Path, decode: Callable[[Config, dict[str, Path]], T]) -> tuple[
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other writers out of a folder that exists. The thread that holds the lock can take it again."""
+def locked(folder: Path, patience: float | None = None) -> Iterator[None]:
+    """Keep other writers out of a folder that exists. The thread that holds the lock can take it again.
+
+    Raises:
+        filelock.Timeout: Another writer has kept it for more than `patience` seconds.
+    """
     lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
     try:
         lock.acquire(timeout=1)
     except Timeout:
         logger.info("Waiting for another program to finish with %s.", folder)
-        lock.acquire()
+        lock.acquire(timeout=patience)
     try:
         yield
     finally:
@@ -146,13 +152,7 @@ def write(
                 f"{folder} has changed since this model was loaded from it, and saving would undo that. "
                 "Load it again and repeat your change, or save to another folder."
             )
-        token, listed = secrets.token_hex(6), {}
-        for name, save in files.items():
-            path = folder / name.replace(".", f".{token}.")
-            with replacing(path, drafts) as draft:
-                save(draft)
-            listed[name] = {"name": path.name, "sha256": _digest(path)}
-        earlier = kept(previous) if previous else []
+        listed, earlier = write_files(folder, drafts, files), kept(previous) if previous else []
         for each in earlier:
             each["files"] = {name: entry for name, entry in each["files"].items() if name not in forget}
         number = 1 + max((each["version"]["number"] for each in earlier), default=0)
@@ -167,6 +167,17 @@ def write(
         else:
             drop_folded(folder, config)
         return config["checksum"]
+
+
+def write_files(folder: Path, drafts: Path, files: Mapping[str, Callable[[Path], object]]) -> dict[str, Any]:
+    """Write files under new names, within `drafting`, and return their entries for `config.json`."""
+    token, listed = secrets.token_hex(6), {}
+    for name, save in files.items():
+        path = folder / name.replace(".", f".{token}.")
+        with replacing(path, drafts) as draft:
+            save(draft)
+        listed[name] = {"name": path.name, "sha256": _digest(path)}
+    return listed
 
 
 @contextmanager

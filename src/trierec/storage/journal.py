@@ -1,11 +1,12 @@
-"""The events that servers have acknowledged, in an SQLite file in the model's folder.
+"""The events and catalogue changes that servers have acknowledged, in an SQLite file in the model's folder.
 
 Each request is one record with a random token. A model's mark is the token of the last record that it has folded in.
 A mark that the journal lacks was either dropped with all before it or is from another folder, so every record is new.
+Events and catalogue changes have a mark each.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +26,14 @@ PAGE_EVENTS = 20_000
 PATIENCE = 20.0
 """The seconds for which one program waits for another to finish with the file."""
 
+EVENTS, ITEMS, REMOVAL = range(3)
+"""The kinds of record."""
+
 _TABLE = """CREATE TABLE IF NOT EXISTS records (
     number INTEGER PRIMARY KEY, token TEXT UNIQUE NOT NULL, received REAL NOT NULL, size INTEGER NOT NULL,
-    events BLOB NOT NULL)"""
+    kind INTEGER NOT NULL, events BLOB NOT NULL)"""
+_INDEX = "CREATE INDEX IF NOT EXISTS catalogue ON records (number) WHERE kind > 0"
+_KIND = {True: "kind = 0", False: "kind > 0"}
 _NUMBER = "coalesce((SELECT number FROM records WHERE token = ?), 0)"
 
 
@@ -44,11 +50,13 @@ class Record:
     """The events of one request, and the Unix time at which it came.
 
     Each event has `user_id` and `item_id` as text, and perhaps `timestamp`, `event` and `item`, its catalogue cells.
+    In a record of another `kind`, each entry has `item_id` and any cells.
     """
 
     token: str
     received: float
     events: list[dict[str, Any]]
+    kind: int = EVENTS
 
 
 @dataclass(frozen=True)
@@ -59,37 +67,54 @@ class Journal:
 
     def append(self, records: Sequence[Record]) -> None:
         """Return once the records are on the disk, all of them or none. One that is there already is skipped."""
-        rows = [(each.token, each.received, len(each.events), to_json(each.events)) for each in records]
+        rows = [(each.token, each.received, len(each.events), each.kind, to_json(each.events)) for each in records]
         with self._writing() as database:
-            database.executemany("INSERT OR IGNORE INTO records VALUES (NULL, ?, ?, ?, ?)", rows)
+            database.executemany("INSERT OR IGNORE INTO records VALUES (NULL, ?, ?, ?, ?, ?)", rows)
 
-    def after(self, mark: str | None) -> Iterator[list[Record]]:
-        """Yield the records that follow a mark, oldest first, a page at a time."""
-        while page := self._page(mark):
+    def after(self, mark: str | None, events: bool = True) -> Iterator[list[Record]]:
+        """Yield the events, or else the catalogue changes, that follow a mark: oldest first, a page at a time."""
+        while page := self._page(mark, events):
             yield page
             if sum(len(each.events) for each in page) < PAGE_EVENTS:
                 return
             mark = page[-1].token
 
-    def drop_folded(self, marks: Iterable[str | None]) -> None:
+    def drop_folded(self, marks: Iterable[str | None], events: bool = True) -> None:
         """Delete the records that every one of these marks has passed."""
         if not self._exists():
             return
         with self._writing() as database:
             least = min(database.execute(f"SELECT {_NUMBER}", (mark,)).fetchone()[0] for mark in marks)
-            database.execute("DELETE FROM records WHERE number <= ?", (least,))
+            database.execute(f"DELETE FROM records WHERE number <= ? AND {_KIND[events]}", (least,))
 
     def withdraw(self, records: Iterable[Record]) -> None:
         """Delete records that were never acknowledged."""
         with self._writing() as database:
             database.executemany("DELETE FROM records WHERE token = ?", [(each.token,) for each in records])
 
+    def forget(self, users: Collection[str]) -> bool:
+        """Overwrite the events of some users, and tell whether there were any. Their records stay, as marks."""
+        if not self._exists():
+            return False
+        changed = []
+        with self._writing() as database:
+            for number, text in database.execute("SELECT number, events FROM records WHERE kind = 0"):
+                events = from_json(text)
+                if len(others := [each for each in events if each["user_id"] not in users]) < len(events):
+                    changed.append((len(others), to_json(others), number))
+            database.executemany("UPDATE records SET size = ?, events = ? WHERE number = ?", changed)
+        if changed:
+            # A page that was once split may still hold a copy.
+            with self._connected() as database:
+                database.execute("VACUUM")
+        return bool(changed)
+
     def erase(self) -> None:
-        """Delete every record and overwrite its bytes. The file stays for those who have it open, unless damaged."""
+        """Delete every event and overwrite its bytes. The file stays for those who have it open, unless damaged."""
         try:
             if self._exists():
                 with self._writing() as database:
-                    database.execute("DELETE FROM records")
+                    database.execute("DELETE FROM records WHERE kind = 0")
         except JournalError:
             for name in JOURNAL_FILES:
                 (self.folder / name).unlink(missing_ok=True)
@@ -107,20 +132,21 @@ class Journal:
         with self._connected() as database:
             return bool(database.execute("SELECT 1 FROM sqlite_master").fetchone())
 
-    def _page(self, mark: str | None) -> list[Record]:
+    def _page(self, mark: str | None, of_events: bool) -> list[Record]:
         if not self.size():
             return []
         rows, events = [], 0
         with self._connected() as database:
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return []
-            query = f"SELECT token, received, size, events FROM records WHERE number > {_NUMBER} ORDER BY number"
+            wanted = f"number > {_NUMBER} AND {_KIND[of_events]}"
+            query = f"SELECT token, received, size, kind, events FROM records WHERE {wanted} ORDER BY number"
             with closing(database.execute(query, (mark,))) as cursor:
                 for row in cursor:
                     rows.append(row)
                     if (events := events + row[2]) >= PAGE_EVENTS:
                         break
-            return [Record(token, received, from_json(text)) for token, received, _, text in rows]
+            return [Record(token, received, from_json(text), kind) for token, received, _, kind, text in rows]
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
@@ -133,6 +159,7 @@ class Journal:
                 database.execute(f"PRAGMA {pragma}")
             database.execute("BEGIN IMMEDIATE")
             database.execute(_TABLE)
+            database.execute(_INDEX)
             yield database
             database.execute("COMMIT")
 

@@ -1,6 +1,7 @@
 """From a data set to a trained and tested model."""
 
 import hashlib
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -47,7 +48,7 @@ def fit(
     checkpoints: Checkpoints | None = None,
 ) -> Model:
     """Train the scorers, learn their weighting on validation, test, and then catch up on the held-out events."""
-    settings, split = follow_data(asked, dataset), dataset.split
+    settings, split, started = follow_data(asked, dataset), dataset.split, time.time()
     clock = Clock(60 * settings.training.minutes) if settings.training.minutes else None
     readers = [kind for kind in further_scorers(settings, True) if scorer_class(kind).reads_content]
     if not (settings.ensemble.tries or settings.ensemble.dense or readers):
@@ -79,7 +80,7 @@ def fit(
         origins=origins,
         weighting=weighting,
         users=None,
-        summary=dataset.summary,
+        summary=dataset.summary | {"trained_at": started},
         results={},
         log=networks.log,
     )

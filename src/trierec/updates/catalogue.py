@@ -17,6 +17,7 @@ from trierec.model import Model
 from trierec.progress import Progress
 from trierec.scorers.base import Catalogue
 from trierec.semantic_ids.content import GIVEN
+from trierec.semantic_ids.text import item_texts
 from trierec.updates.cold_start import with_cold_start
 from trierec.updates.new_items import NewItems, read_given
 
@@ -27,16 +28,41 @@ def add_items(
     model: Model, source: Source, embeddings: Source | None, semantic_ids: Source | None, progress: Progress
 ) -> Model:
     """Return a model with a table's new items added, its known ones changed, and its removed ones brought back."""
-    table = named_like(read_catalogue(source, model.settings.data), model.items)
+    table = read_catalogue(source, model.settings.data)
+    changed = changed_items(model, table, embeddings, semantic_ids, progress)
+    return changed if changed.scorers is model.scorers else with_cold_start(changed)
+
+
+def changed_items(
+    model: Model,
+    table: pd.DataFrame,
+    embeddings: Source | None,
+    semantic_ids: Source | None,
+    progress: Progress,
+    undescribed: bool = False,
+) -> Model:
+    """Do the same for a table that has been read. If the scorers are new ones, `with_cold_start` has to follow.
+
+    Args:
+        undescribed: Take in a new item that nothing describes, in place of refusing it.
+    """
+    table = named_like(table, model.items)
     items, passing = merged_catalogue(model, table)
-    grown = with_catalogue(NewItems(model, items, *read_given(items, table, embeddings, semantic_ids), None, progress))
-    rows, active = IdIndex(items["item_id"]).find(table["item_id"]), grown.active.copy()
-    rows = rows[rows >= 0]
+    rows = IdIndex(items["item_id"]).find(table["item_id"])
+    rows, given = rows[rows >= 0], read_given(items, table, embeddings, semantic_ids)
+    known = len(items) == len(model.items) and not any(len(numbers) for numbers, _ in given)
+    if known and item_texts(items.take(rows), model.text_columns) == item_texts(
+        model.items.take(rows), model.text_columns
+    ):
+        grown = replace(model, items=items)
+    else:
+        beside = np.full(len(items) - len(model.items), -1) if undescribed else None
+        grown = with_catalogue(NewItems(model, items, *given, beside, progress))
+    active, named = grown.active.copy(), set(map(spell, items["item_id"].take(rows).tolist()))
     active[rows] = passing[rows]
     if left_out := len(table) - passing[rows].sum():
         logger.warning("The model's item rules leave out %d of the %d items.", left_out, len(table))
-    removed = model.removed.difference(map(spell, items["item_id"].take(rows).tolist()))
-    return with_cold_start(replace(grown, active=active, removed=removed))
+    return replace(grown, active=active, removed=model.removed - named)
 
 
 def remove_items(model: Model, ids: Sequence, live_items: Callable[[], Collection[str]] = tuple) -> Model:
@@ -91,6 +117,7 @@ def with_catalogue(new_items: NewItems) -> Model:
     }
     return replace(
         model,
+        cold=None if model.cold is None or content is None else replace(model.cold, content=content),
         items=new_items.items,
         active=np.append(model.active, ~are_removed(model, new_items.items["item_id"].iloc[len(model.items) :])),
         trending=np.pad(model.trending, added),

@@ -156,6 +156,27 @@ class Columns:
                 keep[rows] &= matches(cells.to_frame(name), {name: rule})
         return [entry for entry, kept in zip(entries, keep, strict=True) if kept]
 
+    def items_admitted(self, items: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Return changes to the catalogue as the journal holds them. A null empties its cell.
+
+        Raises:
+            TrieRecError: A field is unknown, or does not fit its column.
+        """
+        known, entries = self.catalogue | {key(name): name for name in GIVEN}, []
+        for place, item in enumerate(items):
+            entries.append(entry := {"item_id": item["item_id"]})
+            for name in item.keys() - {"item_id"}:
+                if (column := known.get(key(name))) is None:
+                    cure = suggest(name[:60], self.catalogue.values())
+                    raise TrieRecError(
+                        f"items[{place}] has {name[:60]!r}, which is no column of the catalogue. {cure} "
+                        "`trierec items add` can add a column."
+                    )
+                if item[name] is not None and column not in GIVEN and (expected := self.misfit(column, item[name])):
+                    raise TrieRecError(f"items[{place}].{column} must be {expected}, as it is in the catalogue.")
+                entry[column] = item[name]
+        return entries
+
     def _entry(self, event: dict[str, Any], place: int, ruled: set[str]) -> dict[str, Any]:
         entry, cells = {name: event[name] for name in COLUMNS if name in event}, {}
         for name in event.keys() - entry.keys():

@@ -8,13 +8,10 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from trierec.data.ids import IdIndex
-from trierec.data.merging import extend_ids, join
-from trierec.data.sequences import Sequences
+from trierec.inference.predictor import Predictor
 from trierec.inference.recent import RecentEvents
-from trierec.inference.recommend import Predictor
 from trierec.model import Model
 from trierec.progress import silent
 from trierec.updates.catalogue import merged_catalogue, with_catalogue
@@ -78,31 +75,30 @@ class Observer:
         for scorer in predictor.model.scorers.values():
             scorer.observe(counted)
         predictor.now = float(times[order].max(initial=predictor.now))
+        predictor.catalogue.note(counted.items[counted.places], counted.times)
         self._changed |= added > 0
         skipped = int((items < 0).sum())
         return Observed(added, len(items) - skipped - added, skipped + rows.dropped, len(predictor.item_index) - before)
+
+    def change(self, model: Model) -> None:
+        """Go on with a model that was made from the predictor's by changing its catalogue."""
+        self._swap(model, self.predictor.recent)
+        self._snapshot, self._changed = model, bool(self.predictor.recent)
 
     def snapshot(self) -> Model:
         """Return a model that has the live events among its own, and that later events leave alone."""
         model, recent = self.predictor.model, self.predictor.recent
         if not self._changed or recent is None:
             return self._snapshot
-        model = replace(_with_own_counts(model), newest=self.predictor.now)
+        model = replace(
+            _with_own_counts(model), newest=self.predictor.now, last_events=self.predictor.catalogue.last_event.copy()
+        )
         if (users := model.users) is not None:
             if recent.forgotten:
                 logger.warning(
                     "%s live events had to make room for newer ones: see live.room.", f"{recent.forgotten:,}"
                 )
-            names, events = zip(*recent, strict=True)
-            ids = extend_ids(users.ids, pd.Series(names, dtype="str"))
-            rows = np.repeat(IdIndex(ids).find(names), list(map(len, events)))
-            times, items, types = (
-                np.array([event for each in events for event in each]).reshape(-1, 3)[np.argsort(rows, kind="stable")].T
-            )
-            offsets = np.append(0, np.cumsum(np.bincount(rows, minlength=len(ids))))
-            typed = types.astype(np.int8) if model.settings.data.event_types else None
-            live = Sequences(offsets, items.astype(np.int64), times, np.arange(len(ids)), typed)
-            users = replace(users, ids=ids, pending=live if users.pending is None else join(users.pending, live)[0])
+            users = recent.joined(users, len(model.items), bool(model.types.names))
             model = replace(model, users=users, trending=model.trending_of(users.events))
         self._snapshot, self._changed = model, False
         return model
@@ -114,9 +110,7 @@ class Observer:
         self._swap(_with_own_counts(model), recent)
 
     def _swap(self, model: Model, recent: RecentEvents | None) -> None:
-        predictor = Predictor(model, recent)
-        predictor.now, predictor.user_index = self.predictor.now, self.predictor.user_index
-        self.predictor = predictor
+        self.predictor = self.predictor.following(model, recent)
 
     def _times(self, rows: LiveRows) -> tuple[np.ndarray, np.ndarray]:
         """Return each event's time, and mark those with a mistaken time that have come before."""
@@ -153,12 +147,10 @@ class Observer:
             else:
                 beside[place] = self._last_item(rows.users, numbers, row)
         if len(beside):
-            grown = with_catalogue(
-                NewItems(model, items, *read_given(items, table, None, None), beside, silent, quiet=True)
+            given = read_given(items, table, None, None)
+            self._swap(
+                with_catalogue(NewItems(model, items, *given, beside, silent, quiet=True)), self.predictor.recent
             )
-            if grown.cold is not None and grown.features is not None:
-                grown = replace(grown, cold=replace(grown.cold, content=grown.features.values))
-            self._swap(grown, self.predictor.recent)
 
     def _last_item(self, users: Sequence[str], numbers: np.ndarray, row: int) -> int:
         """Return the trained item that an event's user had last, beside which an item without content is placed."""

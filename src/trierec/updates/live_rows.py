@@ -67,7 +67,7 @@ class LiveRows:
                 {"user_column": None, "item_column": None} if "item_id" in self.source else {}
             )
         described = named_like(
-            read_log(self.source, model.settings.data.model_copy(update=settings)).items, model.items
+            read_log(self.source, model.settings.data.model_copy(update=settings), later=True).items, model.items
         )
         described = described.filter(model.items.columns).assign(item_id=described["item_id"].astype("str"))
         return table.merge(described, how="left")

@@ -1,12 +1,14 @@
 """What a model remembers of its folder: where it came from, and what has changed since, for the list of versions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from trierec.model import Model
 from trierec.storage import codec
-from trierec.storage.folder import COPY, EVENTS
+from trierec.storage.folder import COPY, EVENTS, FORGETTING, locked, read_config
+from trierec.storage.forgetting import forget
 from trierec.storage.journal import Journal
 
 
@@ -18,11 +20,13 @@ class Provenance:
         home: The folder that it was loaded from or, if it was trained here, first saved to.
         checksum: What that folder's checksum was, if the model was loaded from it.
         changes: The kind and the description of each change that `home` lacks.
+        forgotten: The users who have still to be removed from `home`.
     """
 
     home: Path | None = None
     checksum: str | None = None
     changes: tuple[tuple[str, str], ...] = ()
+    forgotten: tuple = ()
 
     @property
     def journal(self) -> Journal | None:
@@ -40,10 +44,22 @@ class Provenance:
             return self
         return replace(self, changes=(*self.changes, (kind, description)))
 
+    def forgetting(self, users: Sequence) -> Self:
+        """Return the same with further users to remove. The list of versions does not name them."""
+        return replace(self.after(FORGETTING, f"{len(users):,} users forgotten"), forgotten=(*self.forgotten, *users))
+
     def saved(self, model: Model, folder: Path, histories: bool) -> Self:
         """Save a model, and return its provenance from there on."""
         if self.home not in (None, folder.resolve()):
-            codec.save(model, folder, histories, changes=((COPY, "copied from another folder"), *self.changes))
+            self._save(model, folder, histories, None, ((COPY, "copied from another folder"), *self.changes))
             return self
-        checksum = codec.save(model, folder, histories, self.checksum, self.changes)
-        return replace(self, home=folder.resolve(), checksum=self.checksum and checksum, changes=())
+        checksum = self._save(model, folder, histories, self.checksum, self.changes)
+        return replace(self, home=folder.resolve(), checksum=self.checksum and checksum, changes=(), forgotten=())
+
+    def _save(self, model: Model, folder: Path, histories: bool, replacing: str | None, changes: Sequence) -> str:
+        checksum = codec.save(model, folder, histories, replacing, changes)
+        if not self.forgotten:
+            return checksum
+        with locked(folder):
+            is_ours, latest = read_config(folder)["checksum"] == checksum, forget(folder, self.forgotten)[0]
+        return latest if is_ours else checksum

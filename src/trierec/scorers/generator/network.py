@@ -260,6 +260,9 @@ class Generator(Scorer):
     def similarity(self, items: Tensor, others: Tensor) -> Tensor:
         return similarity(self.trie.codes[items], self.trie.codes[others])
 
+    def item_table(self) -> np.ndarray | None:
+        return None if self.vectors is None else self.vectors.items.cpu().numpy()
+
     def _stream(self, x: Tensor) -> Tensor:
         """T5 keeps its residual stream in float32; the item-causal form does not need to."""
         return working(x) if self.packed else x

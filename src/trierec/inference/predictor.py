@@ -1,25 +1,30 @@
 """From requests in the caller's IDs to recommendations, several at a time."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from trierec.data.conditions import ConditionIndex
 from trierec.data.ids import IdIndex, spell
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
+from trierec.inference.catalogue import CatalogueView
 from trierec.inference.explanations import Explanation, explain
 from trierec.inference.recent import RecentEvents
 from trierec.model import Model
 from trierec.ranking.fusion import FUSED
+from trierec.scorers.evidence.history import SESSION
 from trierec.scorers.filters import Filter
 
 NOTHING = np.zeros(0, dtype=np.int64)
+_BUYING = re.compile(r"purchase|buy|bought|order|transaction|sale", re.IGNORECASE)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Query:
         items: The whole history, without the items in `unknown`. `times` and `types` go with it.
         unknown: The IDs of the given history that the catalogue lacks.
         mask: The items that may be recommended, or None for all.
+        blocked: The items that the history rules out, ascending.
         at: The time of the request, or NaN if it cannot be related to the history's times.
     """
 
@@ -40,8 +46,8 @@ class Query:
     types: np.ndarray
     unknown: list[Any]
     k: int
-    exclude_seen: bool
     mask: np.ndarray | None
+    blocked: np.ndarray
     at: float
 
 
@@ -53,19 +59,42 @@ class Answer:
     scores: np.ndarray
     fallback: bool
 
+    def __getitem__(self, places: slice) -> "Answer":
+        return Answer(self.items[places], self.scores[places], self.fallback)
+
 
 class Predictor:
     """Answers queries with one model and the events since. It is safe to use from several threads.
 
     Attributes:
         now: The time of a request that names none. It starts as that of the model's newest event.
+        buying: Whether each type of event is a purchase. Unless some are called so, those that are predicted count.
     """
 
     def __init__(self, model: Model, recent: RecentEvents | None = None) -> None:
         self.model, self.fusion, self.recent, self.now = model, model.fusion, recent, model.newest
-        self.item_index, self.conditions = IdIndex(model.items["item_id"]), ConditionIndex(model.items)
+        self.item_index, self.catalogue = IdIndex(model.items["item_id"]), CatalogueView(model)
         self._active = None if model.active.all() else model.active
-        self._by_trend = (np.zeros(0), NOTHING)
+        named = np.array([bool(_BUYING.search(name)) for name in model.types.names or [""]]) & model.types.target
+        self.buying = named if named.any() else np.array(model.types.target)
+        self._lasting: dict[Callable, Any] = {}
+
+    def following(self, model: Model, recent: RecentEvents | None) -> "Predictor":
+        """Return the predictor for the same users and a later catalogue."""
+        other = Predictor(replace(model, last_events=self.catalogue.last_event), recent)
+        other.now, other.user_index, other._lasting = self.now, self.user_index, self._lasting
+        return other
+
+    def lasting(self, make: Callable[["Predictor"], T]) -> T:
+        """Return what a function makes of the stored events, calling it only once."""
+        if make not in self._lasting:
+            self._lasting[make] = make(self)
+        return self._lasting[make]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every answer is the true top k."""
+        return self.fusion.is_exact
 
     @cached_property
     def user_index(self) -> IdIndex | None:
@@ -82,7 +111,7 @@ class Predictor:
         """Return the items that pass, or None if all do. IDs that the catalogue lacks have no effect."""
         if where is None and allow is None and deny is None:
             return self._active
-        mask = self.model.active.copy() if where is None else self.model.active & self.conditions.matches(where)
+        mask = self.model.active.copy() if where is None else self.model.active & self.catalogue.matches(where)
         if allow is not None:
             allowed = np.zeros_like(mask)
             allowed[self._known(allow)] = True
@@ -107,6 +136,7 @@ class Predictor:
         """Look up a request. `history` is added to the user's own events; `mask` is from `mask`.
 
         Args:
+            exclude_seen: Unset, the model's choice holds, and in a log of baskets the current one is left out too.
             times: The times of the history's events, like their `types`. Without them, it is what happened last.
             at: The time that is asked about. Later events of the user are not read.
             now: The time of a request without `at`, if it is not that of the newest event.
@@ -118,7 +148,9 @@ class Predictor:
         moment = (self.now if now is None else now) if at is None else at
         if at is not None:
             own = own[:, own[0] <= at]
+        basket = own[1, (own[0] > moment - SESSION) & bool(data.real_times)]
         if (given := found >= 0).any():
+            basket = np.append(basket, found[given if times is None else given & (abs(moment - times) < SESSION)])
             if times is None:
                 # It follows the user's own events, as one basket where the log has baskets.
                 steps = np.ones(len(found)) if data.baskets else np.cumsum(given)
@@ -128,15 +160,20 @@ class Predictor:
             types = np.full(len(found), self.fusion.types.number(None)) if types is None else types
             own = np.hstack([own, np.stack([times, found, types])[:, given]])
         own = own[:, np.argsort(own[0], kind="stable")]
+        items, types, roles = own[1].astype(np.int64), own[2].astype(np.int8), self.model.types
+        drops_seen = bool(data.exclude_seen if exclude_seen is None else exclude_seen)
+        blocked = items[(np.array(roles.seen) & drops_seen | roles.negative)[types]]
+        if exclude_seen is None and data.baskets:
+            blocked = np.append(blocked, basket.astype(np.int64))
         return Query(
             user=number,
-            items=own[1].astype(np.int64),
+            items=items,
             times=own[0],
-            types=own[2].astype(np.int8),
+            types=types,
             unknown=[item for item, place in zip(history, found, strict=True) if place < 0],
             k=min(int(k), len(self.model.items)),
-            exclude_seen=bool(data.exclude_seen if exclude_seen is None else exclude_seen),
             mask=self._active if mask is None else mask,
+            blocked=np.unique(blocked),
             at=moment if data.real_times else np.nan,
         )
 
@@ -150,12 +187,12 @@ class Predictor:
             if len(query.items):
                 by_width[max(query.k, min(search.beam, search.candidates))].append(number)
             else:
-                answers[number] = self._fallback(query)
+                answers[number] = Answer(*top_of(self.trending(), query.k, query.mask), fallback=True)
         for k, numbers in by_width.items():
             histories = histories_of([queries[number] for number in numbers])
             for rows in fusion.chunks(histories, k):
                 batch, own = [queries[numbers[row]] for row in rows], histories.take(rows)
-                ranking = fusion.rank(own, k, [self._filter(batch, own)])[0][FUSED]
+                ranking = fusion.rank(own, k, [self._filter(batch)])[0][FUSED]
                 for row, query, items, scores in zip(rows, batch, *(t.cpu().numpy() for t in ranking), strict=True):
                     count = min(int(np.isfinite(scores).sum()), query.k)
                     answers[numbers[row]] = Answer(items[:count], scores[:count], fallback=False)
@@ -165,6 +202,14 @@ class Predictor:
         """Return why each item was recommended, with up to `count` items of the history."""
         liked = query.items[~np.array(self.fusion.types.negative)[query.types]]
         return explain(self.model, liked, answer.items, count)
+
+    def bought(self, query: Query) -> np.ndarray:
+        """Return the items that a query's user has bought, ascending."""
+        return np.unique(query.items[self.buying[query.types]])
+
+    def trending(self) -> np.ndarray:
+        """Return each item's share of the recent events."""
+        return self.model.trending if (latest := self.fusion.trending()) is None else latest
 
     def _events_of(self, user: object, number: int) -> np.ndarray:
         """Return the times, items and types of a user's stored and live events, `[3, events]`."""
@@ -182,21 +227,27 @@ class Predictor:
         found = self.item_index.find(ids)
         return found[found >= 0]
 
-    def _fallback(self, query: Query) -> Answer:
-        (shares, order), latest = self._by_trend, self.fusion.trending()
-        if (latest := self.model.trending if latest is None else latest) is not shares:
-            shares, order = self._by_trend = latest, np.argsort(-latest, kind="stable")
-        items = (order if query.mask is None else order[query.mask[order]])[: query.k]
-        return Answer(items, shares[items], fallback=True)
-
-    def _filter(self, queries: list[Query], histories: Sequences) -> Filter:
-        allowed = self.fusion.filter(histories, np.array([query.exclude_seen for query in queries]))
+    def _filter(self, queries: list[Query]) -> Filter:
         masks, device = {id(query.mask): query.mask for query in queries}, self.fusion.device
+        rows = np.repeat(np.arange(len(queries)), [len(query.blocked) for query in queries])
+        pairs = torch.from_numpy(np.stack([rows, np.concatenate([query.blocked for query in queries])]))
+        allowed = Filter(blocked=pairs.to(device) if len(rows) else None)
         if list(masks) == [id(None)]:
             return allowed
         table = np.stack([np.ones_like(self.model.active) if each is None else each for each in masks.values()])
         mask_of = [list(masks).index(id(query.mask)) for query in queries]
         return replace(allowed, masks=torch.from_numpy(table).to(device), mask_of=torch.tensor(mask_of, device=device))
+
+
+def top_of(scores: np.ndarray, k: int, mask: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places and the values of the best `k` scores that a mask marks. At a tie the earlier place wins."""
+    places = np.arange(len(scores)) if mask is None else np.flatnonzero(mask)
+    if len(places) > k:
+        values = scores[places]
+        least = np.partition(values, -k)[-k]
+        places = np.append(places[values > least], places[values == least][:k])
+    places = places[np.argsort(-scores[places], kind="stable")[:k]]
+    return places, scores[places]
 
 
 def histories_of(queries: Sequence[Query]) -> Sequences:

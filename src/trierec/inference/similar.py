@@ -1,0 +1,53 @@
+"""Items that are like some others: in their content, and in who has them."""
+
+import numpy as np
+
+from trierec.errors import TrieRecError
+from trierec.inference.predictor import Predictor
+from trierec.model import Model
+
+BEHAVIOUR = 0.5
+"""The weight of the learned vectors beside the content, for an item with many events."""
+
+HALF_TRUST = 5
+"""With this many events, an item's learned vector has half that weight."""
+
+
+def similar_scores(predictor: Predictor, items: np.ndarray) -> np.ndarray:
+    """Return how like `items` every item is, from 0 to 1. An item that has never sold is compared by content alone.
+
+    Raises:
+        TrieRecError: The model knows nothing to compare items by.
+    """
+    model, scores = predictor.model, np.zeros(len(predictor.model.active), np.float32)
+    among = _worth_comparing(model, items)
+    content = model.content if model.content is not None or model.item_vectors is not None else model.codes
+    if content is None and model.item_vectors is None:
+        raise TrieRecError(f"{model.name} has no item vectors to compare. Train the default model.")
+    if content is None or model.item_vectors is None:
+        scores[among] = alike(model.item_vectors if content is None else content, items, among)  # type: ignore[arg-type]
+    else:
+        counts, own = model.counts[among].astype(np.float32), float(model.counts[items].mean())
+        share = BEHAVIOUR * own / (own + HALF_TRUST) * counts / (counts + HALF_TRUST)
+        scores[among] = (1 - share) * alike(content, items, among) + share * alike(model.item_vectors, items, among)
+    return scores
+
+
+def alike(table: np.ndarray, items: np.ndarray, among: np.ndarray | slice) -> np.ndarray:
+    """Return the mean similarity to `items`, from 0 to 1, by unit vectors or by the prefixes of semantic IDs."""
+    others = table[among]
+    if table.dtype.kind == "f":
+        return (1 + others @ table[items].mean(0)) / 2
+    rows, counts = np.unique(table[items], axis=0, return_counts=True)
+    shared = np.zeros(len(others), np.float32)
+    for row, count in zip(rows, counts, strict=True):
+        near = np.flatnonzero(others[:, 0] == row[0])
+        shared[near] += count * (others[near] == row).cumprod(1).mean(1)
+    return shared / len(items)
+
+
+def _worth_comparing(model: Model, items: np.ndarray) -> np.ndarray | slice:
+    """In a huge catalogue, only the items in the same branches of the trie are compared."""
+    if model.codes is None or len(model.active) <= model.settings.search.scan_limit:
+        return slice(None)
+    return np.flatnonzero(np.isin(model.codes[:, 0], model.codes[items, 0]))

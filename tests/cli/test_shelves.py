@@ -1,0 +1,46 @@
+import pandas as pd
+import pytest
+
+from trierec import Recommender
+
+RULES = ["-k", 4, "--offset", 1, "--max-per", "brand=2", "--pin", "i20=2", "--column", "price", "--diversity", 0.2]
+RULES += ["--boost", '{"where": {"brand": "Cedar"}, "factor": 3}', "--where", '{"price": {"gt": 2}}']
+SAME = {"k": 4, "offset": 1, "max_per": {"brand": 2}, "pin": {"i20": 2}, "columns": ["price"], "diversity": 0.2}
+SAME |= {"boost": {"where": {"brand": "Cedar"}, "factor": 3}, "where": {"price": {"gt": 2}}, "titles": True}
+
+
+@pytest.mark.parametrize(
+    ("words", "call"),
+    [
+        ("recommend --user u1", lambda model: model.recommend(["u1"], **SAME)),
+        ("similar i3 i4", lambda model: model.similar(["i3", "i4"], **SAME)),
+        ("bought-together i3 --item i4", lambda model: model.bought_together({"cart": ["i3", "i4"]}, **SAME)),
+        ("rerank i3 i4 i20 --user u1", lambda model: model.rerank(["i3", "i4", "i20"], "u1", **SAME)),
+        ("trending", lambda model: model.trending(**SAME)),
+    ],
+)
+def test_each_command_writes_what_the_library_returns(command, folder, tmp_path, words, call):
+    name, *rest = words.split()
+    assert command(name, folder, *rest, *RULES, "--out", tmp_path / "out.csv").code == 0
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), call(Recommender.load(folder)), check_dtype=False)
+
+
+def test_a_mailing_list_is_a_file_of_users(command, folder, tmp_path):
+    (tmp_path / "list.csv").write_text("Customer ID;email\r\nu7;a@example.org\r\nu3;b@example.org\r\n", "utf-8-sig")
+    command("recommend", folder, "--users", tmp_path / "list.csv", "-k", 1, "--out", tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv")["user_id"].tolist() == ["u7", "u3"]
+    shown = command("audience", folder, "i3", "--include-seen", "--allow", tmp_path / "list.csv").out
+    assert sorted(line.split()[0] for line in shown.splitlines()[1:]) == ["u3", "u7"]
+    (tmp_path / "list.csv").write_text("")
+    assert (
+        "names no user"
+        in command("recommend", folder, "--users", tmp_path / "list.csv", "--out", tmp_path / "o.csv").err
+    )
+
+
+def test_without_items_the_whole_catalogue_is_written_or_the_command_says_so(command, folder, tmp_path):
+    command("similar", folder, "-k", 2, "--out", tmp_path / "out.csv")
+    assert len(pd.read_csv(tmp_path / "out.csv")) == 80
+    assert "No items were given" in command("similar", folder).err
+    assert "none of the given items" in command("similar", folder, "what").err
+    assert "like brand=2" in command("trending", folder, "--max-per", "brand").err
