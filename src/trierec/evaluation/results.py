@@ -7,6 +7,7 @@ import pandas as pd
 
 from trierec.config.settings import Settings
 from trierec.data.splits import Queries, Split
+from trierec.evaluation.diversity import measure_diversity
 from trierec.evaluation.metrics import means
 from trierec.evaluation.ranking import top_items
 from trierec.progress import Progress
@@ -44,7 +45,7 @@ def measure(fusion: Fusion, split: Split, progress: Progress) -> tuple[dict[str,
         }
         results[protocol]["slices"] = _slices(whole, queries, split, fusion.items, exclude_seen)
         ranked[protocol] = list(whole)
-    return results, ranked
+    return results | measure_diversity(fusion, split.training, queries, PROTOCOLS), ranked
 
 
 def _slices(ranked: np.ndarray, queries: Queries, split: Split, items: int, exclude_seen: bool) -> dict[str, Any]:
