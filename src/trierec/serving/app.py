@@ -25,6 +25,7 @@ from trierec.serving.batching import Lane
 from trierec.serving.feed import Receipt
 from trierec.serving.live import LiveModel
 from trierec.serving.metrics import Measured, Metrics
+from trierec.serving.page import attach_page
 from trierec.serving.replies import (
     AudienceResponse,
     EventsResponse,
@@ -212,6 +213,7 @@ def create_app(
         """Return metrics in Prometheus' text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    attach_page(app, live, keys)
     return app
 
 
