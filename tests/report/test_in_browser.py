@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -18,8 +19,27 @@ def tab():
 
 @pytest.fixture
 def page(tab, page_file):
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.goto("about:blank")
     tab.goto(page_file.as_uri())
     return tab
+
+
+@pytest.fixture
+def phone(page):
+    page.set_viewport_size({"width": 390, "height": 740})
+    return page
+
+
+def on_top(locator):
+    """Tell whether both ends of an element are on the screen, with nothing over them."""
+    return locator.evaluate(
+        """(node) => {
+            const { left, right, top, bottom } = node.getBoundingClientRect();
+            const covered = (x) => !node.contains(document.elementFromPoint(x, (top + bottom) / 2));
+            return ![left + 2, right - 2].some(covered);
+        }"""
+    )
 
 
 def test_the_page_works_under_its_policy_and_fetches_nothing(tab, page_file):
@@ -29,7 +49,7 @@ def test_the_page_works_under_its_policy_and_fetches_nothing(tab, page_file):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(page_file.as_uri())
     assert page.locator("#tree > *").count() > 1
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
     assert problems == [] and [url for url in requests if not url.startswith("data:")] == [page_file.as_uri()]
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -89,3 +109,56 @@ def test_a_head_of_a_tre_table_can_be_chosen(page):
     first, second, mean = views
     assert first != second
     assert mean == pytest.approx([(a + b) / 2 for a, b in zip(first, second, strict=True)], abs=0.011)
+
+
+def test_switching_the_trie_keeps_the_found_item_in_view(phone):
+    phone.add_style_tag(content="#tree { max-height: 200px }")
+    for number in (3, 17, 29):
+        phone.fill("#search", f"thing {number}.")
+        phone.click("#tree button.code")
+        for index in (1, 0):
+            phone.select_option("#which", index=index)
+            assert on_top(phone.locator("#tree .chosen"))
+
+
+def test_switching_the_trie_changes_the_ids_of_the_matches_in_place(page, fused):
+    ids = Recommender.load(fused).semantic_ids().set_index("item_id")
+    page.fill("#search", "thing")
+    last = page.locator("#tree .item").last
+    last.scroll_into_view_if_needed()
+    page.select_option("#which", index=1)
+    assert on_top(last)
+    expect(last.locator(".code")).to_have_text("-".join(map(str, ids.loc[last.locator("small").inner_text()].iloc[1])))
+
+
+def test_on_a_phone_the_names_and_recall_stay_in_view(phone):
+    for board in phone.locator(".board").all():
+        for left in (0, 1000):
+            board.evaluate("(table, left) => table.parentNode.scrollLeft = left", left)
+            row = board.locator("tbody tr").nth(1)
+            row.evaluate("row => scrollBy(0, row.getBoundingClientRect().top - 300)")
+            assert on_top(row.locator("th")) and on_top(row.locator('[data-metric="recall@10"]'))
+        assert on_top(row.locator("td").last)
+
+
+def test_on_a_phone_a_preview_shows_a_whole_title(phone, titles):
+    previews = phone.locator("#tree .preview")
+    assert previews.count() and set(previews.all_text_contents()) <= set(titles)
+    cut = "nodes => nodes.filter(node => node.scrollWidth > node.clientWidth || node.scrollHeight > node.clientHeight)"
+    assert phone.locator("#tree summary").evaluate_all(cut + ".length") == 0
+    assert phone.evaluate("tree.scrollWidth <= tree.clientWidth")
+
+
+def test_on_a_phone_every_section_can_be_reached(phone):
+    for section in phone.locator("main > section").all():
+        link = phone.locator(f'nav a[href="#{section.get_attribute("id")}"]')
+        assert on_top(link)
+        link.click()
+        assert on_top(section.locator("h2"))
+
+
+def test_a_reason_names_an_item_on_its_own_card(page):
+    for card in page.locator("#samples .card").all():
+        reasons = card.locator("ol small").all_text_contents()
+        named = {re.sub("^(often follows|often comes before|like|related to) ", "", each) for each in reasons}
+        assert named and named <= set(card.locator("ul span").all_text_contents())

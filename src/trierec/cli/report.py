@@ -1,5 +1,6 @@
 """`trierec report`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,9 @@ from trierec.cli.output import progress_bars
 
 def report(
     folder: ModelFolder,
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="The page to write. Unset, DIR-report.html beside DIR.")
+    ] = None,
     against: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Another model of the same split; repeatable.")
     ] = None,
@@ -27,6 +30,7 @@ def report(
 
     model = codec.load(folder.expanduser(), pick_device(device))
     others = {str(each): codec.load(each.expanduser(), pick_device("cpu")) for each in against or []}
+    out = out or Path(os.path.abspath(folder.expanduser()) + "-report.html")
     with progress_bars() as progress:
-        write_report(model, out, against=others, replay=replay, progress=progress)
+        write_report(model, out, against=others, replay=replay, progress=progress, folder=folder)
     print(f"Wrote {out}")

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from trierec.data.guests import are_guests
 from trierec.inference.explanations import Explanation
 from trierec.inference.predictor import Predictor, Query
 from trierec.model import Model
@@ -42,14 +44,18 @@ def browser_data(model: Model) -> dict[str, Any]:
     return {"ids": _ids(model, items), "titles": _titles(model, items), "tries": tries}
 
 
+def customers(model: Model) -> pd.Series:
+    """Return the IDs of the users whose histories may be shown, which guests' may not."""
+    return pd.Series([]) if model.users is None else model.users.ids[~are_guests(model.users.ids)]
+
+
 def samples(model: Model) -> list[Sample]:
-    """Recommend for users taken at even steps through their hashed order, or else after single popular items."""
-    predictor = Predictor(model)
-    if model.users is None:
+    """Recommend for customers taken at even steps through their hashed order, or else after single popular items."""
+    predictor, users = Predictor(model), customers(model)
+    if users.empty:
         popular = np.argsort(-(model.trending + model.active), kind="stable")[:SAMPLES]
         queries = [predictor.query(history=[id], k=SAMPLE_ITEMS) for id in model.items["item_id"].take(popular)]
     else:
-        users = model.users.ids
         steps = np.unique(np.arange(SAMPLES) * len(users) // SAMPLES)
         queries = [predictor.query(user, k=SAMPLE_ITEMS) for user in users.take(steps)]
     found = []

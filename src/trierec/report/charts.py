@@ -1,7 +1,8 @@
-"""The learning curves and the chart of a replay, as SVG images."""
+"""The learning curves, and the charts of a replay and of diversity, as SVG images."""
 
 import base64
 import io
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+
+from trierec.report.convergence import verdict, why_kept
 
 INK, LINE, ACCENT, WARM = "#5b6672", "#e3e7ec", "#1f5fbf", "#c2571a"
 _STYLE: dict[Any, Any] = {
@@ -29,11 +32,13 @@ _STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Curve:
-    """One scorer's training: a picture as a data URL, the record of the round that was kept, and the time in all."""
+    """One scorer's training: a picture as a data URL, what `convergence` says of it, and its length."""
 
     scorer: str
     image: str
-    kept: dict[str, Any]
+    verdict: str
+    evidence: str
+    why_kept: str
     epochs: float
     seconds: float
 
@@ -47,7 +52,8 @@ def curves(log: list[dict[str, Any]]) -> list[Curve]:
     for scorer, records in by_scorer.items():
         kept = next((each for each in reversed(records) if each["best"]), records[-1])
         seconds = sum(each["seconds"] for each in records)
-        found.append(Curve(scorer, _draw(records, kept), kept, records[-1]["epoch"], seconds))
+        words = (*verdict(records), why_kept(records, kept))
+        found.append(Curve(scorer, _draw(records, kept), *words, records[-1]["epoch"], seconds))
     return found
 
 
@@ -66,6 +72,26 @@ def staleness_chart(ends: list[str], live: list[float], frozen: list[float]) -> 
         axes.set_title("NDCG@10", loc="left", fontsize=9, color=INK)
         axes.yaxis.set_major_locator(MaxNLocator(4))
         figure.legend(loc="upper right", ncols=2, frameon=False, labelcolor=INK)
+        return _data_url(figure)
+
+
+def diversity_chart(points: list[dict[str, float]]) -> str:
+    """Draw NDCG@10 against the branches in a top 10, for each value of `diversity`, and return it as a data URL."""
+    branches, scores = ([each[name] for each in points] for name in ("branches", "ndcg@10"))
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(4.8, 2.7))
+        figure.subplots_adjust(left=0.11, right=0.96, top=0.9, bottom=0.17)
+        axes, labelled = figure.subplots(), -math.inf
+        axes.plot(branches, scores, "o-", color=ACCENT, clip_on=False)
+        for each, x, y in zip(points, branches, scores, strict=True):
+            # Where points crowd together, only the first is named. The table has them all.
+            if x - labelled > 0.08 * (max(branches) - min(branches)):
+                label, labelled = f"{each['diversity']:g}", x
+                axes.annotate(label, (x, y), (0, 7), textcoords="offset points", ha="center", color=ACCENT)
+        axes.set_xlabel("First-level branches in a top 10")
+        axes.set_ylim(0, 1.25 * max(scores) or 1)
+        axes.set_title("NDCG@10, at each value of diversity", loc="left", fontsize=9, color=INK)
+        axes.yaxis.set_major_locator(MaxNLocator(4))
         return _data_url(figure)
 
 

@@ -1,7 +1,7 @@
 """A model's test figures beside those of its scorers, the counting baselines and other models of the same split."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,22 +24,30 @@ MOST_SCORES = 2_000_000_000
 
 @dataclass(frozen=True)
 class Row:
-    """One ranker's metrics. `role` is `model`, `frozen`, `scorer`, `other` or `baseline`."""
+    """One ranker's metrics. `role` is `model`, `frozen`, `scorer`, `other` or `baseline`.
+
+    `method` is the `--model` that trains the ranker alone, if there is one.
+    """
 
     name: str
     role: str
     note: str
     metrics: dict[str, float]
+    method: str | None = None
 
 
 @dataclass(frozen=True)
 class Board:
-    """All rows of one protocol. `stored` marks the protocol under which the model recommends unless told."""
+    """All rows of one protocol. `stored` marks the protocol under which the model recommends unless told.
+
+    `slices` has the model's own figures on parts of the test, unless it was trained before those were measured.
+    """
 
     exclude_seen: bool
     stored: bool
     protocol: str
     rows: list[Row]
+    slices: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def best(self, metric: str) -> float:
         """Return the highest value of a metric in any row."""
@@ -64,24 +72,29 @@ def boards(model: Model, against: Mapping[str, Model], progress: Progress) -> li
                 f"{name} was tested on another split, so its figures cannot be compared. "
                 "Train it on the same log and catalogue, with the same data settings."
             )
-    rivals = [(name, "other", other.results, _describe(other)) for name, other in against.items()]
+    own, rivals = {model.name, *model.results[PROTOCOLS[True]]["parts"]}, []
+    for name, other in against.items():
+        if not _has_row(other, model):
+            taken = name in own or (name in COUNTING and name != other.method)
+            shown = f"{name} (other model)" if taken else name
+            rivals.append((shown, "other", other.results, _describe(name, other), other.method))
     if model.users is not None:
         split = model.users.split
-        listed = {*model.results[PROTOCOLS[True]]["parts"], model.method, *(each.method for each in against.values())}
+        listed = {*own, *(each.method for each in against.values())}
         names = [name for name in COUNTING if name not in listed]
-        rivals += [(name, "baseline", _count(model, split, name, progress), "baseline") for name in names]
+        rivals += [(name, "baseline", _count(model, split, name, progress), "baseline", name) for name in names]
     stored, found = bool(model.settings.data.exclude_seen), []
     for exclude_seen in (stored, not stored):
         key = PROTOCOLS[exclude_seen]
-        rows = [Row(model.name, "model", "this model", model.results[key]["metrics"])]
+        rows = [Row(model.name, "model", "this model", model.results[key]["metrics"], model.method)]
         rows += [_scorer_row(name, metrics) for name, metrics in model.results[key]["parts"].items()]
-        for name, role, results, note in rivals:
+        for name, role, results, note, method in rivals:
             sample = f", on {results['users']:,} users" if results["users"] != model.results["users"] else ""
-            rows.append(Row(name, role, note + sample, results[key]["metrics"]))
+            rows.append(Row(name, role, note + sample, results[key]["metrics"], method))
         protocol = describe_protocol(model.settings, model.results, exclude_seen)
         if model.results.get("updated"):
             protocol = "held out by the last update, " + protocol.partition(", ")[2]
-        found.append(Board(exclude_seen, exclude_seen == stored, protocol, rows))
+        found.append(Board(exclude_seen, exclude_seen == stored, protocol, rows, model.results[key].get("slices", {})))
     return found
 
 
@@ -97,12 +110,20 @@ def evidence_names(model: Model) -> list[str]:
 
 def _scorer_row(name: str, metrics: dict[str, float]) -> Row:
     if name in COUNTING:
-        return Row(name, "baseline", "baseline, and a scorer of this model", metrics)
+        return Row(name, "baseline", "baseline, and a scorer of this model", metrics, name)
     return Row(name, "scorer", "a scorer of this model, alone", metrics)
 
 
-def _describe(model: Model) -> str:
-    return model.name + (f", {describe_search(model.results)}" if model.generators else "")
+def _has_row(other: Model, model: Model) -> bool:
+    """Tell whether `other` is a baseline that `model` has among its scorers, with the same figures."""
+    return other.method in COUNTING and all(
+        model.results[key]["parts"].get(other.method) == other.results[key]["metrics"] for key in PROTOCOLS.values()
+    )
+
+
+def _describe(name: str, model: Model) -> str:
+    kind = "another model" if name == model.name else model.name
+    return kind + (f", {describe_search(model.results)}" if model.generators else "")
 
 
 def _count(model: Model, split: Split, name: str, progress: Progress) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 "use strict";
 
 const PAGE = 40;
+const PREVIEW_LETTERS = 100;
 
 // Strings are appended as text nodes, so nothing from the catalogue is ever parsed as markup.
 function element(tag, className, ...children) {
@@ -42,21 +43,35 @@ function trieBrowser({ ids, titles, tries }) {
 
   function match(item) {
     const row = leaf(item, "button");
+    row.firstChild.value = item;
     row.firstChild.onclick = () => {
       search.value = "";
       show(item);
-      const offset = tree.querySelector(".chosen").getBoundingClientRect().top - tree.getBoundingClientRect().top;
-      tree.scrollTop += offset - tree.clientHeight / 2;
     };
     return row;
+  }
+
+  // The most popular item's title, and as many of the next ones as fit whole.
+  function preview(items) {
+    const first = name(items[0]);
+    let others = "";
+    for (const title of items.slice(1, 4).map(name)) {
+      if (first.length + others.length + title.length > PREVIEW_LETTERS) break;
+      others += ` · ${title}`;
+    }
+    return [element("span", "preview", first), element("span", "others", others)];
+  }
+
+  function reveal(row) {
+    tree.scrollTop += row.getBoundingClientRect().top - tree.getBoundingClientRect().top - tree.clientHeight / 2;
+    row.scrollIntoView({ block: "nearest" });
   }
 
   function branch(items, depth) {
     if (items.length === 1) return leaf(items[0]);
     const path = element("span", "code", codes(items[0]).slice(0, depth).join("-"));
-    const preview = items.slice(0, 4).map(name).join(" · ");
     const body = element("div", "");
-    const summary = element("summary", "", path, element("small", "", counted(items.length)), preview);
+    const summary = element("summary", "", path, element("small", "", counted(items.length)), ...preview(items));
     const node = element("details", "", summary, body);
     node.ontoggle = () => body.hasChildNodes() || fill(body, items, depth);
     if (items.includes(chosen)) {
@@ -91,10 +106,17 @@ function trieBrowser({ ids, titles, tries }) {
       found.textContent = `${counted(all.length)}. Larger branches come first, named by their most popular items.`;
       fill(tree, all, 0);
     }
+    tree.scrollTop = 0;
+    if (chosen !== null) reveal(tree.querySelector(".chosen"));
   }
 
   search.oninput = () => show(null);
-  which.onchange = () => show(chosen);
+  which.onchange = () => {
+    // Matches are the same in every trie, so their list stays where it is.
+    const matches = tree.querySelectorAll("button.code");
+    for (const path of matches) path.textContent = codes(path.value).join("-");
+    if (!matches.length) show(chosen);
+  };
   show(null);
 }
 

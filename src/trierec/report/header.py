@@ -1,0 +1,54 @@
+"""Which model the page is about: its folder, when it was trained, and the period of its log."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trierec.errors import TrieRecError
+from trierec.model import Model
+from trierec.storage.folder import TRAINING, kept, read_config
+from trierec.training.budget import REAL_TIMES_FROM
+
+
+@dataclass(frozen=True)
+class Header:
+    """The header's facts as text. `folder` is the name without the path, and is empty for an unsaved model."""
+
+    folder: str
+    trained: str
+    period: str
+
+
+def header_of(model: Model, folder: Path | None) -> Header:
+    """Describe a model, which is kept in `folder` if it has been saved."""
+    name = "" if folder is None else Path(os.path.abspath(folder)).name
+    return Header(name, _trained(model, folder), _period(model))
+
+
+def _trained(model: Model, folder: Path | None) -> str:
+    if "trained_at" in model.summary:
+        return f"{_date(model.summary['trained_at'])} (UTC)"
+    with suppress(TrieRecError):
+        if folder is not None and (version := kept(read_config(folder))[0]["version"])["saved"]:
+            bound = "" if TRAINING in dict(version["changes"]) else "on or before "
+            return f"{bound}{version['saved'][:10]} (UTC)"
+    return "not recorded"
+
+
+def _period(model: Model) -> str:
+    data = model.settings.data
+    # A model of format 1 did not record whether its times are real.
+    seem_real = data.time_format != "order" and model.newest >= REAL_TIMES_FROM
+    if not (seem_real if data.real_times is None else data.real_times):
+        return "no dates, only the order of events"
+    if model.users is None or not len(times := model.users.events.times):
+        return f"up to {_date(model.newest)}"
+    first, last = _date(times.min()), _date(model.newest)
+    return first if first == last else f"{first} to {last}"
+
+
+def _date(seconds: float) -> str:
+    return str(np.datetime64(int(seconds), "s").astype("datetime64[D]"))
