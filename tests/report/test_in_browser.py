@@ -112,11 +112,12 @@ def test_a_head_of_a_tre_table_can_be_chosen(page):
 
 
 def test_switching_the_trie_keeps_the_found_item_in_view(phone):
-    phone.add_style_tag(content="#tree { max-height: 200px }")
+    phone.add_style_tag(content="#tree { max-height: 120px }")
     for number in (3, 17, 29):
         phone.fill("#search", f"thing {number}.")
         phone.click("#tree button.code")
-        for index in (1, 0):
+        for index, elsewhere in ((1, 0), (0, 10_000)):
+            phone.evaluate("top => tree.scrollTop = top", elsewhere)
             phone.select_option("#which", index=index)
             assert on_top(phone.locator("#tree .chosen"))
 
@@ -126,8 +127,9 @@ def test_switching_the_trie_changes_the_ids_of_the_matches_in_place(page, fused)
     page.fill("#search", "thing")
     last = page.locator("#tree .item").last
     last.scroll_into_view_if_needed()
+    row = last.element_handle()
     page.select_option("#which", index=1)
-    assert on_top(last)
+    assert on_top(row)
     expect(last.locator(".code")).to_have_text("-".join(map(str, ids.loc[last.locator("small").inner_text()].iloc[1])))
 
 
