@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from trierec.errors import TrieRecError
     from trierec.evaluation.comparison import Comparison
     from trierec.recommender import Recommender
-    from trierec.scorers.base import Catalogue, Scorer
+    from trierec.scorers.base import Scorer
+    from trierec.scorers.catalogue import Catalogue
     from trierec.scorers.generator.encodings import Encoding, register_encoding
     from trierec.scorers.generator.encodings.tae import TrieAbsoluteEncoding
     from trierec.scorers.generator.encodings.tre import TrieRelativeEncoding
@@ -47,7 +48,7 @@ __all__ = [
 # Names are imported on first use, so that the command line starts without PyTorch.
 _HOMES = {
     "Comparison": "evaluation.comparison",
-    "Catalogue": "scorers.base",
+    "Catalogue": "scorers.catalogue",
     "Scorer": "scorers.base",
     "register_scorer": "scorers.registry",
     "Encoding": "scorers.generator.encodings",

@@ -2,27 +2,30 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
+from trierec.compiled.ranker import CompiledRanker, compile_ranker
 from trierec.config.settings import Settings
 from trierec.data.event_types import EventTypes
 from trierec.data.merging import join
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.ranking.cold_start import ColdStart
-from trierec.ranking.evidence_fusion import COUNTS, EvidenceFusion
-from trierec.ranking.fusion import Fusion
-from trierec.ranking.weighted_sum import WeightedSum
-from trierec.ranking.weighting import Weighting
-from trierec.scorers.base import Catalogue, Scorer
-from trierec.scorers.evidence.counts import Counts
-from trierec.scorers.evidence.pairs import pair_scores
-from trierec.scorers.generator.network import Generator
+from trierec.ranking.query import Ranker
+from trierec.scorers.catalogue import COUNTS, Catalogue, as_array
+from trierec.scorers.evidence.tallies import Tallies
 from trierec.semantic_ids.content import Features
-from trierec.semantic_ids.tokenizer import ItemTokenizer
+from trierec.semantic_ids.similarity import comparable
+
+if TYPE_CHECKING:
+    from trierec.ranking.fusion import Fusion
+    from trierec.ranking.weighting import Weighting
+    from trierec.scorers.base import Scorer
+    from trierec.scorers.generator.network import Generator
+    from trierec.semantic_ids.tokenizer import ItemTokenizer
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,15 @@ class Origin:
 
     kind: str
     source: str | None = None
-    tokenizer: ItemTokenizer | None = None
+    tokenizer: "ItemTokenizer | None" = None
 
 
 @dataclass(frozen=True)
 class Model:
     """A trained model. It is not changed in place, so that requests can read it while its successor is made.
 
-    The one exception is an `Observer`'s own copy, whose live counts follow the events.
+    The one exception is an `Observer`'s own copy, whose live counts follow the events. In a server that does without
+    PyTorch, the scorers and the weighting are their compiled twins, and there is no `fusion`.
 
     Attributes:
         preset: The preset it was trained with.
@@ -105,9 +109,9 @@ class Model:
     newest: float
     text_columns: list[str]
     features: Features | None
-    scorers: dict[str, Scorer]
+    scorers: dict[str, "Scorer"]
     origins: dict[str, Origin]
-    weighting: Weighting | None
+    weighting: "Weighting | None"
     users: Users | None
     summary: dict[str, Any]
     results: dict[str, Any]
@@ -142,28 +146,39 @@ class Model:
     @cached_property
     def content(self) -> np.ndarray | None:
         """What describes each item: a unit vector, or a given semantic ID."""
-        return None if self.features is None else _unit(self.features.values)
+        return None if self.features is None else comparable(self.features.values)
 
     @cached_property
     def item_vectors(self) -> np.ndarray | None:
         """A unit vector for each item, learned from the events, if a scorer has them."""
-        return next((_unit(table) for each in self.scorers.values() if (table := each.item_table()) is not None), None)
+        return next(
+            (comparable(table) for each in self.scorers.values() if (table := each.item_table()) is not None), None
+        )
 
     @cached_property
     def codes(self) -> np.ndarray | None:
         """Each item's semantic ID in the first trie."""
-        return next((each.trie.codes.cpu().numpy() for each in self.generators.values()), None)
+        return next((as_array(each.trie.codes) for each in self.generators.values()), None)
+
+    @property
+    def tallies(self) -> Tallies | None:
+        """The live counts, if it has them."""
+        scorer: Any = self.scorers.get(COUNTS)
+        return getattr(scorer, "tallies", scorer)
 
     def cooccurrence(self, items: np.ndarray) -> np.ndarray:
         """Return how often each item has come near some others, live events included; zero without live counts."""
-        if COUNTS not in self.scorers:
-            return np.zeros(len(self.active), np.float32)
-        return pair_scores(cast(Counts, self.scorers[COUNTS]).pairs, items, 1.0)
+        return np.zeros(len(self.active), np.float32) if self.tallies is None else self.tallies.cooccurrence(items, 1.0)
 
     @property
     def counts(self) -> np.ndarray:
         """The training events of each item."""
-        return next(iter(self.scorers.values())).counts.cpu().numpy()
+        return as_array(next(iter(self.scorers.values())).counts)
+
+    @property
+    def device(self) -> str:
+        """Where the scorers are."""
+        return str(getattr(next(iter(self.scorers.values())).counts, "device", "cpu"))
 
     @property
     def catalogue(self) -> Catalogue:
@@ -171,11 +186,27 @@ class Model:
         return Catalogue(self.counts, content=self.features.values if self.features else None)
 
     @cached_property
-    def fusion(self) -> Fusion:
-        """The scorers as one ranker."""
+    def compiled(self) -> CompiledRanker | None:
+        """The scorers as one compiled ranker, if they are on the CPU and all have a compiled form."""
+        if self.weighting is None or self.device != "cpu":
+            return None
+        kinds = {name: origin.kind for name, origin in self.origins.items()}
+        return compile_ranker(self.scorers, kinds, self.settings, self.catalogue, self.weighting, self.cold)
+
+    @property
+    def ranker(self) -> Ranker:
+        """What answers queries."""
+        return self.compiled or self.fusion
+
+    @cached_property
+    def fusion(self) -> "Fusion":
+        """The scorers as one ranker of batches, which needs PyTorch."""
+        from trierec.ranking.compiled_fusion import evidence_fusion
+        from trierec.ranking.weighted_sum import WeightedSum
+
         shared = (self.scorers, self.settings.search, self.types, self.cold)
         if self.weighting is not None:
-            return EvidenceFusion(*shared, self.weighting)
+            return evidence_fusion(*shared, self.weighting, self.compiled)
         return WeightedSum(*shared, dict.fromkeys(self.scorers, 1.0) | self.weights)
 
     def trending_of(self, events: Sequences) -> np.ndarray:
@@ -183,12 +214,6 @@ class Model:
         return self.types.positive(events).trending(len(self.items))
 
     @property
-    def generators(self) -> dict[str, Generator]:
+    def generators(self) -> dict[str, "Generator"]:
         """The scorers that have a trie, by name."""
-        return {name: cast(Generator, scorer) for name, scorer in self.scorers.items() if scorer.generates}
-
-
-def _unit(table: np.ndarray) -> np.ndarray:
-    if table.dtype.kind != "f":
-        return table
-    return table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), np.float32(1e-12))
+        return {name: cast("Generator", scorer) for name, scorer in self.scorers.items() if scorer.generates}

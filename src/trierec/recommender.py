@@ -196,7 +196,7 @@ class Recommender(Queries):
                 `item_id` and perhaps `timestamp` and `event`. Further columns, such as a title, describe a new item.
         """
         model = self._ready.model
-        rows = read_live(events, model.settings.data, model.fusion.types)
+        rows = read_live(events, model.settings.data, model.types)
         with self._lock:
             assert self._observer is not None
             self._provenance = self._provenance.after(folder.EVENTS, "live events")

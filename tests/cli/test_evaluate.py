@@ -20,6 +20,7 @@ def test_json_holds_the_figures_of_the_model_and_its_parts_under_the_protocol(co
     whole, *parts = model.evaluate(dropped).to_dict("records")
     printed = json.loads(command("evaluate", folder, "--json", *flags).out)
     assert printed.pop("parts") == {part["model"]: {name: part[name] for name in METRICS} for part in parts}
+    assert printed.pop("slices") == model.evaluate(dropped).attrs["slices"]
     assert printed == whole
     assert printed["exclude_seen"] is dropped and len(parts) == 2
 
@@ -29,7 +30,8 @@ def test_the_table_has_the_protocol_and_a_row_for_each_part(command, saved):
     title, header, *rows = command("evaluate", folder).out.splitlines()
     assert "seen items dropped" in title and header.split() == ["model", *METRICS]
     expected = [[row["model"], *(f"{row[name]:.4f}" for name in METRICS)] for _, row in model.evaluate().iterrows()]
-    assert [row.split() for row in rows] == expected
+    assert [row.split() for row in rows[: len(expected)]] == expected
+    assert rows[len(expected)].startswith("After a rare item")
 
 
 def test_another_beam_is_measured_again_unless_the_search_is_exact(command, saved, tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from trierec import TrieRecError
 from trierec.data.conditions import ConditionIndex
 from trierec.inference.merchandising import Rules, arrange
-from trierec.inference.predictor import top_of
+from trierec.scorers.evidence.shortlists import top_of
 
 RULES = [
     {},

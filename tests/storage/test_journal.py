@@ -15,7 +15,7 @@ from trierec.storage.journal import Journal
 
 with Journal(Path(sys.argv[1]))._writing() as database:
     database.execute("PRAGMA cache_size = 1")
-    database.execute("INSERT INTO records VALUES (NULL, 'torn', 0, 1, ?)", (b"x" * 500_000,))
+    database.execute("INSERT INTO records VALUES (NULL, 'torn', 0, 1, 0, ?)", (b"x" * 500_000,))
     os.kill(os.getpid(), signal.SIGKILL)
 """
 

@@ -237,6 +237,9 @@ class SearchSettings(Section):
     exact: bool = False
     """Search a lone generator's trie for the true top k, with no beam. A model with evidence always does."""
 
+    compiled: bool = True
+    """On a CPU, answer with compiled code where the model has a compiled form. It gives the lists that PyTorch does."""
+
     scan_limit: PositiveInt = 100_000
     """In a larger catalogue only generators propose, and the other scorers score what they propose."""
 

@@ -20,7 +20,7 @@ def figures_of(
     """Return the frame of `Recommender.evaluate`."""
     figures = model.results
     if replay is not None:
-        rows = read_live(replay, model.settings.data, model.fusion.types)
+        rows = read_live(replay, model.settings.data, model.types)
         return replays.as_frame(model.name, replays.replay(model, rows, exclude_seen is not False, progress))
     if beam is not None and beam != figures["beam"] and not figures.get("exact"):
         if model.users is None or figures["refitted"]:

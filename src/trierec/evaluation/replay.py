@@ -13,10 +13,12 @@ from trierec.data.sequences import Sequences
 from trierec.data.splits import repeats
 from trierec.errors import TrieRecError
 from trierec.evaluation.metrics import DEPTH, means, per_user
-from trierec.inference.predictor import Answer, Predictor, Query, histories_of
+from trierec.inference.predictor import Answer, Predictor
 from trierec.model import Model
 from trierec.progress import Progress
-from trierec.scorers.evidence.counts import Counts
+from trierec.ranking.query import Query
+from trierec.scorers.evidence.history import History
+from trierec.scorers.evidence.tallies import Tallies
 from trierec.updates.live import Observer
 from trierec.updates.live_rows import LiveRows
 
@@ -84,7 +86,7 @@ def requests_in(model: Model, rows: LiveRows, exclude_seen: bool) -> np.ndarray:
     lengths = np.bincount(users[order], minlength=len(known))
     offsets, numbers = np.append(0, np.cumsum(lengths)), np.arange(len(lengths))
     events, origin = join(known, Sequences(offsets, items[order], rows.times[order], numbers, rows.types[order]))
-    types = model.fusion.types
+    types = model.types
     wanted = (
         (events.positions > 0) & types.are_targets(events) & ~repeats(events, types.ruling_out(events, exclude_seen))
     )
@@ -118,16 +120,14 @@ def replayed(
 def _counting(model: Model, rows: LiveRows, queries: list[Query]) -> dict[str, np.ndarray]:
     """Return the lists of plain counting that is kept up to date: by co-occurrence, and by the trend at each scale."""
     settings = override(model.settings, {"evidence.sources": ["cooccurrence", "trends"]})
-    counts, events = Counts(settings, model.catalogue), _all_events(model, rows)
+    counts, events = Tallies(settings, model.catalogue), _all_events(model, rows)
     counts.fit(events)
     counts = counts.rewound(events, pairs=True)
     names = ["live cooccurrence", *(f"live trend, half-life {each:g}" for each in settings.evidence.half_lives)]
     ranked = np.full((len(names), len(queries), DEPTH), -1)
     for row, query in enumerate(queries):
-        history = histories_of([query])
-        scores = np.vstack(
-            [counts.score_all(history).cpu() if len(query.items) else model.trending, counts.trend_scores()]
-        )
+        history = History(query.items, query.times, query.types, query.at)
+        scores = np.vstack([counts.scores(history) if len(query.items) else model.trending, counts.trend_scores()])
         scores[:, query.blocked] = -np.inf
         scores[:, ~model.active] = -np.inf
         best = np.argpartition(-scores, min(DEPTH, scores.shape[1] - 1), axis=1)[:, :DEPTH]

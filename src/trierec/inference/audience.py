@@ -15,8 +15,9 @@ from trierec.data.ids import IdIndex, id_list
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
 from trierec.inference.options import whole
-from trierec.inference.predictor import Predictor, top_of
+from trierec.inference.predictor import Predictor
 from trierec.inference.similar import similar_scores
+from trierec.scorers.evidence.shortlists import top_of
 
 ASKED = 1000
 """The users whom the model ranks."""

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from trierec.model import Model
-from trierec.semantic_ids.similarity import comparable, similarity
+from trierec.scorers.catalogue import RELATED
+from trierec.semantic_ids.similarity import similarity
 
 REACH = 200
 """Only this many of a history's newest events are compared."""
 
-SEEN, RELATED, POPULAR = "seen before", "related to", "recently popular"
+SEEN, POPULAR = "seen before", "recently popular"
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,14 @@ def explain(model: Model, history: np.ndarray, items: np.ndarray, count: int) ->
     newest = newest[np.sort(np.unique(newest, return_index=True)[1])]
     if not (len(items) and len(newest)):
         return [Explanation(newest[:0], POPULAR)] * len(items)
-    left, right = (torch.tensor(each, device=model.fusion.device) for each in (items, newest))
-    related = sum(scorer.similarity(left, right).cpu().numpy() for scorer in model.scorers.values())
-    if model.features is not None:
-        related = related + similarity(*(comparable(model.features.values[each]) for each in (items, newest))).numpy()
-    reasons = {RELATED: np.zeros((len(items), len(newest))), SEEN: 2.0 * (items[:, None] == newest)}
+    tables = [each for each in (model.content, model.item_vectors, model.codes) if each is not None]
+    related = sum((similarity(each[items], each[newest]) for each in tables), np.zeros((len(items), len(newest))))
+    reasons = {RELATED: np.zeros_like(related), SEEN: 2.0 * (items[:, None] == newest)}
     # The evidence of an older event counts less here, as it does in the ranking.
     recency = 0.9 ** np.arange(len(newest)) * (np.arange(len(newest)) < model.settings.evidence.history)
     for scorer in model.scorers.values():
-        reasons |= {phrase: each.cpu().numpy() * recency for phrase, each in scorer.reasons(left, right).items()}
+        reasons |= {phrase: each * recency for phrase, each in scorer.reasons(items, newest).items()}
     strengths = np.stack(list(reasons.values()))
-    order = np.lexsort((-np.asarray(related), -strengths.max(0)))[:, :count]
+    order = np.lexsort((-related, -strengths.max(0)))[:, :count]
     phrases = np.array(list(reasons))[strengths[:, np.arange(len(items)), order[:, 0]].argmax(0)]
     return [Explanation(newest[places], str(phrase)) for places, phrase in zip(order, phrases, strict=True)]

@@ -1,54 +1,27 @@
 """From requests in the caller's IDs to recommendations, several at a time."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
 from trierec.data.ids import IdIndex, spell
-from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
 from trierec.inference.catalogue import CatalogueView
 from trierec.inference.explanations import Explanation, explain
 from trierec.inference.recent import RecentEvents
 from trierec.model import Model
-from trierec.ranking.fusion import FUSED
+from trierec.ranking.query import Query
 from trierec.scorers.evidence.history import SESSION
-from trierec.scorers.filters import Filter
+from trierec.scorers.evidence.shortlists import top_of
 
 NOTHING = np.zeros(0, dtype=np.int64)
 _BUYING = re.compile(r"purchase|buy|bought|order|transaction|sale", re.IGNORECASE)
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Query:
-    """One request in internal numbers.
-
-    Attributes:
-        user: The `user_num`, or -1.
-        items: The whole history, without the items in `unknown`. `times` and `types` go with it.
-        unknown: The IDs of the given history that the catalogue lacks.
-        mask: The items that may be recommended, or None for all.
-        blocked: The items that the history rules out, ascending.
-        at: The time of the request, or NaN if it cannot be related to the history's times.
-    """
-
-    user: int
-    items: np.ndarray
-    times: np.ndarray
-    types: np.ndarray
-    unknown: list[Any]
-    k: int
-    mask: np.ndarray | None
-    blocked: np.ndarray
-    at: float
 
 
 @dataclass(frozen=True)
@@ -72,7 +45,7 @@ class Predictor:
     """
 
     def __init__(self, model: Model, recent: RecentEvents | None = None) -> None:
-        self.model, self.fusion, self.recent, self.now = model, model.fusion, recent, model.newest
+        self.model, self.recent, self.now = model, recent, model.newest
         self.item_index, self.catalogue = IdIndex(model.items["item_id"]), CatalogueView(model)
         self._active = None if model.active.all() else model.active
         named = np.array([bool(_BUYING.search(name)) for name in model.types.names or [""]]) & model.types.target
@@ -94,7 +67,7 @@ class Predictor:
     @property
     def is_exact(self) -> bool:
         """Whether every answer is the true top k."""
-        return self.fusion.is_exact
+        return self.model.ranker.is_exact
 
     @cached_property
     def user_index(self) -> IdIndex | None:
@@ -157,7 +130,7 @@ class Predictor:
                 times, moment = own[0, -1:].sum() + steps, np.nan
             elif at is not None:
                 given &= times <= at
-            types = np.full(len(found), self.fusion.types.number(None)) if types is None else types
+            types = np.full(len(found), self.model.types.number(None)) if types is None else types
             own = np.hstack([own, np.stack([times, found, types])[:, given]])
         own = own[:, np.argsort(own[0], kind="stable")]
         items, types, roles = own[1].astype(np.int64), own[2].astype(np.int8), self.model.types
@@ -179,28 +152,17 @@ class Predictor:
 
     def answer(self, queries: Sequence[Query], exact: bool = False) -> list[Answer]:
         """Answer each query as it would be answered alone; with `exact`, by the true top k."""
-        fusion = self.fusion.made_exact() if exact else self.fusion
-        answers: dict[int, Answer] = {}
-        # The width of the search follows k, so only queries that search equally widely can share a batch.
-        search, by_width = self.model.settings.search, defaultdict(list)
-        for number, query in enumerate(queries):
-            if len(query.items):
-                by_width[max(query.k, min(search.beam, search.candidates))].append(number)
-            else:
-                answers[number] = Answer(*top_of(self.trending(), query.k, query.mask), fallback=True)
-        for k, numbers in by_width.items():
-            histories = histories_of([queries[number] for number in numbers])
-            for rows in fusion.chunks(histories, k):
-                batch, own = [queries[numbers[row]] for row in rows], histories.take(rows)
-                ranking = fusion.rank(own, k, [self._filter(batch)])[0][FUSED]
-                for row, query, items, scores in zip(rows, batch, *(t.cpu().numpy() for t in ranking), strict=True):
-                    count = min(int(np.isfinite(scores).sum()), query.k)
-                    answers[numbers[row]] = Answer(items[:count], scores[:count], fallback=False)
-        return [answers[number] for number in range(len(queries))]
+        ranked = iter(self.model.ranker.top([query for query in queries if len(query.items)], exact))
+        return [
+            Answer(*next(ranked), False)
+            if len(query.items)
+            else Answer(*top_of(self.trending(), query.k, query.mask), True)
+            for query in queries
+        ]
 
     def explain(self, query: Query, answer: Answer, count: int = 3) -> list[Explanation]:
         """Return why each item was recommended, with up to `count` items of the history."""
-        liked = query.items[~np.array(self.fusion.types.negative)[query.types]]
+        liked = query.items[~np.array(self.model.types.negative)[query.types]]
         return explain(self.model, liked, answer.items, count)
 
     def bought(self, query: Query) -> np.ndarray:
@@ -209,7 +171,8 @@ class Predictor:
 
     def trending(self) -> np.ndarray:
         """Return each item's share of the recent events."""
-        return self.model.trending if (latest := self.fusion.trending()) is None else latest
+        latest = None if self.model.tallies is None else self.model.tallies.trending()
+        return self.model.trending if latest is None else latest
 
     def _events_of(self, user: object, number: int) -> np.ndarray:
         """Return the times, items and types of a user's stored and live events, `[3, events]`."""
@@ -226,34 +189,3 @@ class Predictor:
     def _known(self, ids: Iterable) -> np.ndarray:
         found = self.item_index.find(ids)
         return found[found >= 0]
-
-    def _filter(self, queries: list[Query]) -> Filter:
-        masks, device = {id(query.mask): query.mask for query in queries}, self.fusion.device
-        rows = np.repeat(np.arange(len(queries)), [len(query.blocked) for query in queries])
-        pairs = torch.from_numpy(np.stack([rows, np.concatenate([query.blocked for query in queries])]))
-        allowed = Filter(blocked=pairs.to(device) if len(rows) else None)
-        if list(masks) == [id(None)]:
-            return allowed
-        table = np.stack([np.ones_like(self.model.active) if each is None else each for each in masks.values()])
-        mask_of = [list(masks).index(id(query.mask)) for query in queries]
-        return replace(allowed, masks=torch.from_numpy(table).to(device), mask_of=torch.tensor(mask_of, device=device))
-
-
-def top_of(scores: np.ndarray, k: int, mask: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places and the values of the best `k` scores that a mask marks. At a tie the earlier place wins."""
-    places = np.arange(len(scores)) if mask is None else np.flatnonzero(mask)
-    if len(places) > k:
-        values = scores[places]
-        least = np.partition(values, -k)[-k]
-        places = np.append(places[values > least], places[values == least][:k])
-    places = places[np.argsort(-scores[places], kind="stable")[:k]]
-    return places, scores[places]
-
-
-def histories_of(queries: Sequence[Query]) -> Sequences:
-    """Return the queries' histories, each with the time at which it is asked about."""
-    items, times, types = (
-        np.concatenate([getattr(each, name) for each in queries]) for name in ("items", "times", "types")
-    )
-    users, at = (np.array([getattr(each, name) for each in queries]) for name in ("user", "at"))
-    return Sequences(np.cumsum([0, *(len(query.items) for query in queries)]), items, times, users, types, at)

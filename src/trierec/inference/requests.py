@@ -33,7 +33,7 @@ def requests_for(model: Model, users: Iterable | None, histories: Mapping | Sour
             requests[spell(label)] = Request(label, [] if history is None else id_list(history, "A history"))
     elif histories is not None:
         events = read_events(histories, model.settings.data)
-        items, types = events["item_id"].to_numpy(), model.fusion.types.numbers(events)
+        items, types = events["item_id"].to_numpy(), model.types.numbers(events)
         times = events["timestamp"].to_numpy() if "timestamp" in events else None
         groups = events.groupby("user_id", sort=False).indices
         for user in events["user_id"].drop_duplicates().tolist():

@@ -10,9 +10,11 @@ import numpy as np
 from trierec.inference.explanations import POPULAR, Explanation, explain
 from trierec.inference.merchandising import LEAST_FACTOR, arrange
 from trierec.inference.options import Page
-from trierec.inference.predictor import NOTHING, Answer, Predictor, Query, top_of
+from trierec.inference.predictor import NOTHING, Answer, Predictor
 from trierec.inference.similar import similar_scores
 from trierec.inference.together import together_scores
+from trierec.ranking.query import Query
+from trierec.scorers.evidence.shortlists import top_of
 
 MOST_ITEMS = 10_000
 """The longest cart, or list to rerank."""

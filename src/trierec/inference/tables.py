@@ -13,6 +13,7 @@ from trierec.inference.options import BOUGHT_BEFORE
 from trierec.inference.predictor import NOTHING, Predictor
 from trierec.inference.shelves import Ask, fill, reasons
 from trierec.model import Model
+from trierec.scorers.catalogue import as_array
 from trierec.semantic_ids.health import health
 from trierec.semantic_ids.text import item_texts, title_column
 
@@ -83,5 +84,5 @@ def health_table(model: Model) -> pd.DataFrame:
     tables = {}
     for name, generator in model.generators.items():
         tokenizer = model.origins[name].tokenizer
-        tables[name] = health(generator.trie.codes.cpu().numpy(), tokenizer.codebook_sizes if tokenizer else None)
+        tables[name] = health(as_array(generator.trie.codes), tokenizer.codebook_sizes if tokenizer else None)
     return pd.concat(tables, names=["part"]).reset_index("part").reset_index(drop=True) if tables else pd.DataFrame()

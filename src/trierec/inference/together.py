@@ -9,9 +9,10 @@ import numpy as np
 from numba import njit
 
 from trierec.data.sequences import Sequences
-from trierec.inference.predictor import Predictor, top_of
+from trierec.inference.predictor import Predictor
 from trierec.inference.similar import alike
 from trierec.scorers.evidence.history import SESSION
+from trierec.scorers.evidence.shortlists import top_of
 
 NEWEST = 1000
 """Of the baskets that have an item, this many are looked at."""

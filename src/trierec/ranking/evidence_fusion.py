@@ -20,14 +20,14 @@ from trierec.data.sequences import Sequences
 from trierec.ranking.fusion import FUSED, Fusion, best_of, union
 from trierec.ranking.weighting import Weighting
 from trierec.scorers.base import Ranking
+from trierec.scorers.catalogue import COUNTS
 from trierec.scorers.evidence.counts import Counts
+from trierec.scorers.evidence.history import History, histories_in
+from trierec.scorers.evidence.tallies import Tallies
 from trierec.scorers.evidence.timeline import moments
 from trierec.scorers.filters import Filter, blocking
 from trierec.scorers.generator.network import Generator
 from trierec.scorers.generator.search import exact_search
-
-COUNTS = "counts"
-"""The name of the scorer that follows the log."""
 
 MOST_SCORES = 2**25
 """A batch's queries times the catalogue's items, since a scan or an exact search may have to score them all."""
@@ -71,9 +71,9 @@ class EvidenceFusion(Fusion):
     weighting: Weighting | None
 
     @property
-    def counts(self) -> Counts:
-        """The scorer that follows the log."""
-        return cast(Counts, self.scorers[COUNTS])
+    def counts(self) -> Tallies:
+        """The counts that follow the log."""
+        return cast(Counts, self.scorers[COUNTS]).tallies
 
     @property
     def is_exact(self) -> bool:
@@ -83,10 +83,7 @@ class EvidenceFusion(Fusion):
         return self
 
     def rewound(self, events: Sequences, pairs: bool = False) -> Self:
-        return replace(self, scorers=self.scorers | {COUNTS: self.counts.rewound(events, pairs)})
-
-    def trending(self) -> np.ndarray | None:
-        return self.counts.trending()
+        return replace(self, scorers=self.scorers | {COUNTS: cast(Counts, self.scorers[COUNTS]).rewound(events, pairs)})
 
     def chunks(self, histories: Sequences, k: int) -> Iterator[np.ndarray]:
         order = np.argsort(histories.lengths if self.counts.timeline is None else moments(histories), kind="stable")
@@ -127,7 +124,8 @@ class EvidenceFusion(Fusion):
         read = self.types.positive(histories, keep_one=True)
         last = torch.from_numpy(read.items[read.offsets[1:] - 1]).to(self.device)[:, None]
         if trained is None:
-            return (self.counts.counts[self._stand_ins(items)] > 0) & (self.counts.counts[self._stand_ins(last)] > 0)
+            counts = self.scorers[COUNTS].counts
+            return (counts[self._stand_ins(items)] > 0) & (counts[self._stand_ins(last)] > 0)
         return trained.gather(1, items) & trained.gather(1, last)
 
     def candidates(self, histories: Sequences, states: dict[str, Any]) -> tuple[Candidates, dict[str, Ranking]]:
@@ -141,7 +139,7 @@ class EvidenceFusion(Fusion):
         if self.cold is not None:
             lists += self.propose_cold(histories, states, next(iter(unseen.values()), lists[0]), count, Filter())
         proposed, marked = (each.cpu().numpy() for each in union(lists))
-        rows = [self._read(histories, row, proposed[row, marked[row]]) for row in range(len(histories))]
+        rows = [self._read(each, proposed[row, marked[row]]) for row, each in enumerate(histories_in(histories))]
         items, counted = (pad_sequence(list(each), True).to(self.device) for each in zip(*rows, strict=True))
         real = pad_sequence([torch.ones(len(each), dtype=torch.bool) for each, _ in rows], True).to(self.device)
         features = {name: self._features(name, states, items) for name in self.scorers if name != COUNTS}
@@ -149,6 +147,11 @@ class EvidenceFusion(Fusion):
         learned = torch.cat(list(features.values()), -1)
         found = Candidates(items, real, learned[..., 0], learned, torch.cat([*content, counted], -1))
         return found, {name: each for name, each in proposals.items() if name in features}
+
+    def gather(self, histories: Sequences, networks: bool) -> Candidates:
+        """Return the candidates of some histories, with or without what the networks say."""
+        asked = {name: each for name, each in self.scorers.items() if networks or each.needs_content}
+        return self.candidates(histories, replace(self, scorers=asked).encode(histories) if asked else {})[0]
 
     def _features(self, name: str, states: dict[str, Any], items: Tensor) -> Tensor:
         """Return a scorer's features. The backbone's first is a log-probability, and uniform if it is not asked."""
@@ -162,28 +165,17 @@ class EvidenceFusion(Fusion):
         return features
 
     def _stand_ins(self, items: Tensor) -> Tensor:
-        """Replace each cold item by the trained item most like it. Its first live event ends that."""
-        if self.cold is None:
-            return items
-        has_events = torch.from_numpy(self.counts.pairs.events)[items.cpu()].to(items.device) > 0
-        return torch.where(has_events, items, self.cold.stand_ins(items)[..., 0])
+        return items if self.cold is None else self.tensor(self.counts.stand_ins(items.cpu().numpy(), self.cold))
 
-    def _read(self, histories: Sequences, row: int, proposed: np.ndarray) -> tuple[Tensor, Tensor]:
-        """A cold item gets the counts of the trained item that stands in for it."""
-        if self.cold is None:
-            items, features = self.counts.read(histories, row, proposed)
-        else:
-            stand_ins = self._stand_ins(torch.from_numpy(proposed)).numpy()
-            items, features = self.counts.read(histories, row, np.append(proposed, stand_ins))
-            places = np.searchsorted(items, proposed), np.searchsorted(items, stand_ins)
-            features[places[0]] = features[places[1]]
+    def _read(self, history: History, proposed: np.ndarray) -> tuple[Tensor, Tensor]:
+        items, features = self.counts.read_with_cold(history, proposed, self.cold)
         return torch.from_numpy(items), torch.from_numpy(features)
 
     def _others(self, states: dict[str, Any], k: int, allowed: Filter, floor: Tensor) -> list[Ranking]:
         """Return the best items without evidence. An offset that holds cold items back holds for these too."""
         if self.cold is None or (offset := float(self.cold.offset)) >= 0:
             return [self._search(states, k, allowed, floor)]
-        cold = (self.cold.mask & torch.from_numpy(self.counts.pairs.events == 0)).to(self.device)
+        cold = self.tensor(self.cold.mask & (self.counts.pairs.events == 0))
         items, scores = self._search(states, k, allowed.within(cold, len(floor)), floor - offset)
         return [self._search(states, k, allowed.within(~cold, len(floor)), floor), (items, scores + offset)]
 

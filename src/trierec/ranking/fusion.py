@@ -1,5 +1,6 @@
 """A model as a set of scorers: some propose items, all score them, and one ranking comes out."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,11 +13,9 @@ from trierec.config.settings import SearchSettings
 from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.ranking.cold_start import ColdStart
+from trierec.ranking.query import FUSED, Query, histories_of
 from trierec.scorers.base import Ranking, Scorer
 from trierec.scorers.filters import Filter, blocking
-
-FUSED = "fusion"
-"""What the ranking by all scorers together is called, beside their own."""
 
 CPU_SLOTS = 800
 """The history items in a batch on a CPU, padding included."""
@@ -56,10 +55,6 @@ class Fusion:
         Its queries must be asked in the order of `chunks`. Unless `pairs` is set, co-occurrence stays as it is.
         """
         return self
-
-    def trending(self) -> np.ndarray | None:
-        """Return each item's share of the recent events, if live counts keep track of that."""
-        return None
 
     def filter(self, histories: Sequences, exclude_seen: bool | np.ndarray) -> Filter:
         """Return the filter that drops each user's negative items and, where that is asked for, their seen ones."""
@@ -120,8 +115,46 @@ class Fusion:
         assert self.cold is not None
         scorers = self.scorers
         readers = {name: each for name, each in states.items() if scorers[name].reads_content and scorers[name].learns}
-        only_cold = allowed.within(self.cold.mask.to(self.device), len(histories))
-        return [self.cold.propose(histories, best, k, allowed), *self.propose(readers, k, [only_cold])[0].values()]
+        only_cold = allowed.within(self.tensor(self.cold.mask), len(histories))
+        leaders = (items[scores.isfinite()].cpu().numpy() for items, scores in zip(*best, strict=True))
+        alike = self.tensor(np.stack([self.cold.closeness(histories[row], each) for row, each in enumerate(leaders)]))
+        items = self.tensor(self.cold.items).expand_as(alike)
+        near = best_of([(items, alike.masked_fill_(~allowed.passes(items), -torch.inf))], k)
+        return [near, *self.propose(readers, k, [only_cold])[0].values()]
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Return an array where the scorers are."""
+        return torch.from_numpy(np.require(array, requirements="W")).to(self.device)
+
+    def top(self, queries: Sequence[Query], exact: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Answer each query, none without a history, as it would be answered alone; with `exact`, by the true top k."""
+        fusion, found = self.made_exact() if exact else self, {}
+        # The width of the search follows k, so only queries that search equally widely can share a batch.
+        by_width = defaultdict(list)
+        for number, query in enumerate(queries):
+            by_width[max(query.k, min(self.settings.beam, self.settings.candidates))].append(number)
+        for k, numbers in by_width.items():
+            histories = histories_of([queries[number] for number in numbers])
+            for rows in fusion.chunks(histories, k):
+                batch = [queries[numbers[row]] for row in rows]
+                ranking = fusion.rank(histories.take(rows), k, [self._filter_of(batch)])[0][FUSED]
+                for row, query, items, scores in zip(rows, batch, *(t.cpu().numpy() for t in ranking), strict=True):
+                    count = min(int(np.isfinite(scores).sum()), query.k)
+                    found[numbers[row]] = items[:count], scores[:count]
+        return [found[number] for number in range(len(queries))]
+
+    def _filter_of(self, queries: list[Query]) -> Filter:
+        masks = {id(query.mask): query.mask for query in queries}
+        rows = np.repeat(np.arange(len(queries)), [len(query.blocked) for query in queries])
+        pairs = (
+            self.tensor(np.stack([rows, np.concatenate([query.blocked for query in queries])])) if len(rows) else None
+        )
+        if list(masks) == [id(None)]:
+            return Filter(blocked=pairs)
+        table = np.stack([np.ones(self.items, dtype=bool) if each is None else each for each in masks.values()])
+        return Filter(
+            self.tensor(table), self.tensor(np.array([list(masks).index(id(q.mask)) for q in queries])), pairs
+        )
 
 
 def union(rankings: Sequence[Ranking]) -> tuple[Tensor, Tensor]:

@@ -39,7 +39,7 @@ class WeightedSum(Fusion):
     def rank(self, histories: Sequences, k: int, filters: Sequence[Filter]) -> list[dict[str, Ranking]]:
         states, warm = self.encode(histories), filters
         if self.cold is not None:
-            warm = [each.within(~self.cold.mask.to(self.device), len(histories)) for each in filters]
+            warm = [each.within(self.tensor(~self.cold.mask), len(histories)) for each in filters]
         # Beside other scorers, one that knows only the content has nothing to add to their proposals.
         proposers = {name: state for name, state in states.items() if not self.scorers[name].needs_content} or states
         found = []
@@ -57,7 +57,7 @@ class WeightedSum(Fusion):
 
     def _scored(self, states: dict[str, Any], proposals: list[Ranking], cold: bool = False) -> Ranking:
         items, real = union(proposals)
-        stand_ins = self.cold.stand_ins(items) if cold and self.cold else items[..., None]
+        stand_ins = self.tensor(self.cold.stand_ins[items.cpu().numpy()]) if cold and self.cold else items[..., None]
         total: Tensor = torch.zeros_like(stand_ins, dtype=torch.float32)
         for name, scorer in self.scorers.items():
             asked = items[..., None] if scorer.reads_content else stand_ins

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,30 +11,12 @@ from torch import Tensor, nn
 from trierec.config.settings import SearchSettings, Settings
 from trierec.data.sequences import Sequences
 from trierec.scorers.batch import Batch
+from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.evidence.timeline import Counted
 from trierec.scorers.filters import Filter
 
 Ranking = tuple[Tensor, Tensor]
 """Items, best first, and their scores, `[batch, up to k]`. A score of minus infinity marks a place left empty."""
-
-
-@dataclass(frozen=True)
-class Catalogue:
-    """The items that a scorer is built for. An item's number is its row in each array.
-
-    Attributes:
-        counts: The training events of each item.
-        users: The number of users.
-        content: A vector or a given semantic ID that describes each item, `[items, width]`, if there is one.
-        codes: For a generator, each item's semantic ID in its trie.
-        nearest: When the catalogue grows, the old item that is most like each appended one, if that is known.
-    """
-
-    counts: np.ndarray
-    users: int = 0
-    content: np.ndarray | None = None
-    codes: np.ndarray | None = None
-    nearest: np.ndarray | None = None
 
 
 class Scorer(nn.Module):
@@ -129,13 +110,9 @@ class Scorer(nn.Module):
         """Return what a fused model's weighting reads, `[batch, candidates, width]`. The score comes first."""
         return self.score(state, items)[..., None]
 
-    def reasons(self, items: Tensor, others: Tensor) -> dict[str, Tensor]:
+    def reasons(self, items: np.ndarray, others: np.ndarray) -> dict[str, np.ndarray]:
         """Return phrases such as "often follows", each with its strength up to 1 or else 0, `[items, others]`."""
         return {}
-
-    def similarity(self, items: Tensor, others: Tensor) -> Tensor:
-        """Return how related it takes each pair to be, at most 1, `[items, others]`. Explanations use this."""
-        return torch.zeros(len(items), len(others), device=self.device)
 
     def item_table(self) -> np.ndarray | None:
         """Return a learned vector for each item, `[items, width]`, if it has them. Similar items are found by these."""

@@ -13,7 +13,6 @@ from trierec.data.sequences import Sequences
 from trierec.scorers.base import Catalogue, Scorer
 from trierec.scorers.batch import Batch
 from trierec.scorers.softmax import softmax_loss
-from trierec.semantic_ids.similarity import comparable, similarity
 
 MOST_ID_EMBEDDINGS = 200_000
 """Where items have content, only the busiest this many get an embedding of their own. It bounds a step's cost."""
@@ -116,6 +115,3 @@ class VectorScorer(Scorer):
 
     def item_table(self) -> np.ndarray:
         return self.table.cpu().numpy()
-
-    def similarity(self, items: Tensor, others: Tensor) -> Tensor:
-        return similarity(comparable(self.table[items]), comparable(self.table[others]))

@@ -5,6 +5,9 @@ import numpy as np
 from trierec.errors import TrieRecError
 from trierec.semantic_ids.features import as_codes, signature
 
+WIDEST = 256
+"""The most items that one prefix of learned codes keeps."""
+
 
 def separate(
     prefixes: np.ndarray, keys: np.ndarray | None, vectors: np.ndarray | None = None, taken: np.ndarray | None = None
@@ -45,6 +48,33 @@ def separate(
     last = np.empty(count, np.int64)
     last[order] = first_free[ordered] + np.arange(count) - np.searchsorted(ordered, ordered)
     return np.column_stack([prefixes, last])
+
+
+def narrowed(codes: np.ndarray, fixed: int = 0) -> np.ndarray:
+    """Spread the items of a node that has too many over new nodes beside it, since a search pays for every child.
+
+    Args:
+        fixed: This many first rows stay as they are.
+    """
+    codes = codes.copy()
+    for level in range(codes.shape[1] - 1, 0, -1):
+        # Only the codes that this makes can overflow a level above the last.
+        widest = WIDEST if level == codes.shape[1] - 1 else 8 * WIDEST
+        rows = fixed + np.flatnonzero(codes[fixed:, level] >= widest)
+        if not len(rows):
+            break
+        nodes = [np.zeros(len(codes), np.int64), *prefix_nodes(codes[:, : level + 1])]
+        children = np.bincount(nodes[level][np.unique(nodes[level + 1], return_index=True)[1]])
+        rows = rows[children[nodes[level][rows]] > widest]
+        if not len(rows):
+            break
+        pieces = np.column_stack([nodes[level - 1][rows], codes[rows, level - 1], codes[rows, level] // widest])
+        distinct, piece = np.unique(pieces, axis=0, return_inverse=True)
+        free = np.zeros(len(codes), np.int64)
+        np.maximum.at(free, nodes[level - 1], codes[:, level - 1] + 1)
+        fresh = free[distinct[:, 0]] + np.arange(len(distinct)) - np.searchsorted(distinct[:, 0], distinct[:, 0])
+        codes[rows, level - 1], codes[rows, level] = fresh[piece], codes[rows, level] % widest
+    return codes
 
 
 def adopt_ids(given: np.ndarray, keys: np.ndarray | None) -> np.ndarray:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from trierec.errors import TrieRecError
+from trierec.semantic_ids.trie_arrays import trie_arrays
 
 
 class Trie(nn.Module):
@@ -42,30 +43,7 @@ class Trie(nn.Module):
         if table.ndim != 2 or not table.size or table.dtype.kind not in "iu" or table.min() < 0:
             raise TrieRecError("A trie needs one row of non-negative integers per item, all of one length.")
         self.items, self.levels = table.shape
-        leaves = np.lexsort(table.T[::-1])
-        ordered = table[leaves]
-        opens = np.ones(table.shape, dtype=bool)
-        opens[1:] = np.logical_or.accumulate(ordered[1:] != ordered[:-1], axis=1)
-        if not opens[:, -1].all():
-            repeated = ordered[~opens[:, -1]][0].tolist()
-            raise TrieRecError(f"Two items have the semantic ID {repeated}. Add a level that tells them apart.")
-        paths = np.zeros((self.items, self.levels + 1), dtype=np.int64)
-        paths[leaves, 1:] = np.cumsum(opens.T).reshape(self.levels, -1).T
-        level, first_leaf = np.nonzero(opens.T)
-        parent = paths[leaves[first_leaf], level]
-        child_count = np.bincount(parent, minlength=len(parent) + 1)
-        arrays = {
-            "codes": table,
-            "paths": paths,
-            "leaves": leaves,
-            "code": np.append(0, ordered[first_leaf, level]),
-            "parent": np.append(0, parent),
-            "first_child": np.cumsum(child_count) - child_count + 1,
-            "child_count": child_count,
-            "first_leaf": np.append(0, first_leaf),
-            "leaf_count": np.bincount(paths.ravel()),
-        }
-        for name, array in arrays.items():
+        for name, array in trie_arrays(table)._asdict().items():
             self.register_buffer(name, torch.as_tensor(array, dtype=torch.int64), persistent=False)
 
     def branches(self, nodes: Tensor) -> tuple[Tensor, Tensor]:

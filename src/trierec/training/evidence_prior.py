@@ -75,9 +75,11 @@ def _from_others(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Score each event's history by the pairs of all users, less those of its own user, and keep the best."""
     best, values = np.zeros((len(events), count), np.int64), np.zeros((len(events), count), np.float32)
+    scores = np.zeros(len(pairs.events), np.float32)
     for row, event in enumerate(events):
         oldest = max(starts[row], event + 1 - history)
-        scores = pair_scores(pairs, items[oldest : event + 1], age_decay)
+        near, strengths = pair_scores(pairs, items[oldest : event + 1], age_decay)
+        scores[near] = strengths
         for place in range(oldest, event + 1):
             source = items[place]
             scale = age_decay ** (event - place) / np.sqrt(pairs.events[source] + 1)
@@ -86,7 +88,7 @@ def _from_others(
                 if other != place and find(pairs.neighbours, source, item) >= 0:
                     weight = gap_decay ** (abs(other - place) - 1) / (1 if other > place else 2)
                     scores[item] -= scale * weight / np.sqrt(np.sqrt(pairs.events[item] + 1))
-        found = top_unseen(scores, 1e-5, items[:0], count)
+        found = top_unseen(near, scores[near], 1e-5, items[:0], count)
         for place in range(len(found) // 2):
             best[row, place], values[row, place] = found[place], scores[found[place]]
     return best, values

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from trierec.compiled.ranker import compile_ranker
 from trierec.config.presets import flatten, override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
@@ -19,7 +20,8 @@ from trierec.evaluation.replay import replay
 from trierec.evaluation.results import measure
 from trierec.model import Model, Users
 from trierec.progress import Progress
-from trierec.ranking.evidence_fusion import COUNTS, EvidenceFusion
+from trierec.ranking.compiled_fusion import evidence_fusion
+from trierec.scorers.catalogue import COUNTS
 from trierec.scorers.registry import scorer_class
 from trierec.semantic_ids.content import Content, Features
 from trierec.training import processes
@@ -57,11 +59,15 @@ def fit(
     content = content.encoded(dataset.items, settings.text, str(device), progress)
     features, training = Features.of(content), split.types.positive(split.training)
     networks = NetworkTrainer(settings, training, split.validation, seed, progress, clock, checkpoints)
-    scorers, origins = ScorerTrainer(networks, dataset.items, content, features, device).train_all()
+    trainer = ScorerTrainer(networks, dataset.items, content, features, device)
+    scorers, origins = trainer.train_all()
     dense, weighting = sum(each.kind in DENSE_KINDS for name, each in origins.items() if name != each.kind), None
     settings = override(settings, {"training.steps": settings.training.steps | networks.steps, "ensemble.dense": dense})
     if COUNTS in scorers and len(scorers) > 1:
-        unweighted = EvidenceFusion(scorers, settings.search, split.types, None, None)
+        kinds = {name: each.kind for name, each in origins.items()}
+        on_cpu = device.type == "cpu"
+        compiled = compile_ranker(scorers, kinds, settings, trainer.catalogue, None, None) if on_cpu else None
+        unweighted = evidence_fusion(scorers, settings.search, split.types, None, None, compiled)
         weighting = processes.from_leader(lambda: fit_weighting(unweighted, split, settings, seed, progress)).to(device)
     before = flatten(asked.model_dump())
     model = Model(

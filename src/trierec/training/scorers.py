@@ -15,12 +15,12 @@ from trierec.data.dataset import hashes
 from trierec.devices import seeded
 from trierec.errors import TrieRecError, suggest
 from trierec.model import Origin
-from trierec.ranking.evidence_fusion import COUNTS
 from trierec.scorers.base import Catalogue, Scorer
+from trierec.scorers.catalogue import COUNTS
 from trierec.scorers.dense import VectorScorer
 from trierec.scorers.generator.network import Generator
 from trierec.scorers.registry import scorer_class
-from trierec.semantic_ids.collisions import adopt_ids
+from trierec.semantic_ids.collisions import adopt_ids, narrowed
 from trierec.semantic_ids.content import Content, Features
 from trierec.semantic_ids.tokenizer import ItemTokenizer
 from trierec.training.evidence_prior import EvidencePrior
@@ -130,7 +130,7 @@ class ScorerTrainer:
             if source == "behaviour":
                 vectors = self.dense(twin % (self.settings.ensemble.dense or 1)).table.cpu().numpy()
             assert vectors is not None
-            codes = tokenizer.fit(vectors, behaviour=behaviour, fields=fields, keys=keys, progress=progress)
+            codes = narrowed(tokenizer.fit(vectors, behaviour=behaviour, fields=fields, keys=keys, progress=progress))
         table = self.dense(0).table.cpu().numpy() if self.settings.model.item_vectors else None
         catalogue = replace(self.catalogue, content=table, codes=from_leader(lambda: codes))
         generator = cast(Generator, self._built(name, "generator", self.settings, catalogue))

@@ -7,7 +7,7 @@ counts hold what came before the request, and nothing else.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -89,11 +89,11 @@ def _examples(
     fusion: EvidenceFusion, queries: Queries, networks: bool, stale: bool, exclude_seen: bool
 ) -> Iterator[Example]:
     histories, counts = queries.histories, fusion.counts
-    asked = {name: each for name, each in fusion.scorers.items() if networks or each.needs_content}
-    found = fusion.candidates(histories, replace(fusion, scorers=asked).encode(histories) if asked else {})[0]
-    trained = (counts.counts > 0) & (torch.rand(len(queries), 1) >= (WITHOUT_NETWORKS if networks else 1)).to(
-        fusion.device
+    found, believed = (
+        fusion.gather(histories, networks),
+        torch.rand(len(queries), 1) >= (WITHOUT_NETWORKS if networks else 1),
     )
+    trained = fusion.tensor(counts.counts > 0) & believed.to(fusion.device)
     if stale and counts.timeline is not None:
         # With the end of each user held out, the networks know items that a server's networks would not know yet.
         back = (torch.rand(len(queries)) * 2 - 1).clamp(min=0).numpy() * STALENESS * len(counts.timeline.events.times)

@@ -15,7 +15,7 @@ from trierec.data.merging import merge_items, named_like
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.progress import Progress
-from trierec.scorers.base import Catalogue
+from trierec.scorers.catalogue import Catalogue
 from trierec.semantic_ids.content import GIVEN
 from trierec.semantic_ids.text import item_texts
 from trierec.updates.cold_start import with_cold_start

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
 from trierec.model import Model
 from trierec.ranking.cold_start import ColdStart
-from trierec.ranking.fusion import FUSED
+from trierec.ranking.query import Query
+from trierec.scorers.evidence.history import histories_in
 from trierec.semantic_ids.similarity import nearest
 
-CALIBRATION_HISTORIES = 500
+CALIBRATION_HISTORIES = 250
 
 
 def with_cold_start(model: Model) -> Model:
@@ -33,19 +33,28 @@ def with_cold_start(model: Model) -> Model:
 def _offset(model: Model) -> float:
     """Return what must be added to the cold items' scores for them to take their share of typical top-10 lists."""
     assert model.cold is not None
-    fusion, histories, settings, gaps = model.fusion, _typical_histories(model), model.settings.cold_start, []
-    active, cold = torch.tensor(model.active, device=fusion.device), model.cold.mask.to(fusion.device)
-    depth = int(np.clip(int((active & ~cold).sum()) // 2, 1, DEPTH))
-    for rows in fusion.chunks(histories, DEPTH):
-        batch = histories.take(rows)
-        allowed = fusion.filter(batch, bool(model.settings.data.exclude_seen))
-        filters = [allowed.within(active & each, len(rows)) for each in (~cold, cold)]
-        old, new = (each[FUSED][1] for each in fusion.rank(batch, depth, filters))
-        # A list's best cold item has to pass its last item, the second best the one before, and so on.
-        places = min(old.shape[1], new.shape[1])
-        gaps.append((old.flip(1)[:, :places] - new[:, :places]).flatten())
-    ordered = torch.cat(gaps)
-    ordered = ordered[ordered.isfinite()].sort().values
+    active, cold, settings = model.active, model.cold.mask, model.settings.cold_start
+    histories, depth = _typical_histories(model), int(np.clip(int((active & ~cold).sum()) // 2, 1, DEPTH))
+    ruled_out = histories.where(model.types.ruling_out(histories, bool(model.settings.data.exclude_seen)))
+    queries = [
+        Query(
+            int(histories.users[row]),
+            each.items,
+            each.times,
+            each.types,
+            [],
+            depth,
+            None,
+            np.unique(ruled_out[row]),
+            each.at,
+        )
+        for row, each in enumerate(histories_in(histories))
+    ]
+    masks = (active & ~cold, active & cold)
+    lists = (model.ranker.top([replace(query, mask=mask) for query in queries]) for mask in masks)
+    # A list's best cold item has to pass its last item, the second best the one before, and so on.
+    pairs = [(old[::-1], new) for (_, old), (_, new) in zip(*lists, strict=True) if len(old) == depth]
+    ordered = np.sort(np.concatenate([np.zeros(0), *(old[: len(new)] - new for old, new in pairs)]))
     if not len(ordered):
         return 0.0
     share = settings.share * int((active & cold).sum()) / int(active.sum())

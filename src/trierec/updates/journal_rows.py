@@ -65,7 +65,7 @@ class Journalled:
             frames.append(_as_frame(rows))
             cells = rows.cells | cells
         events = pd.concat(frames).drop_duplicates(["user_id", "item_id", "sent", "type"], ignore_index=True)
-        if names := model.fusion.types.names:
+        if names := model.types.names:
             events["event"] = pd.Series(names, dtype="str").array.take(events["type"].to_numpy())
         return cls(events.drop(columns=["sent", "type"]), cells, mark)
 
@@ -89,7 +89,7 @@ def rows_of(records: Sequence[Record], model: Model) -> JournalRows:
     events = [event for record in records for event in record.events]
     clock = [record.received + STEP * place for record in records for place in range(len(record.events))]
     names = [event.get("event") for event in events]
-    types = {name: model.fusion.types.number(name) for name in set(names)}
+    types = {name: model.types.number(name) for name in set(names)}
     return JournalRows(
         [event["user_id"] for event in events],
         [event["item_id"] for event in events],

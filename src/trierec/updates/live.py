@@ -73,7 +73,8 @@ class Observer:
         events = zip(users, times[order].tolist(), items[order].tolist(), rows.types[order].tolist(), strict=True)
         counted, added = predictor.recent.add(events, predictor.user_number)
         for scorer in predictor.model.scorers.values():
-            scorer.observe(counted)
+            if scorer.live:
+                scorer.observe(counted)
         predictor.now = float(times[order].max(initial=predictor.now))
         predictor.catalogue.note(counted.items[counted.places], counted.times)
         self._changed |= added > 0
@@ -106,7 +107,7 @@ class Observer:
     def _start(self) -> None:
         model = self.predictor.model
         stored, settings = None if model.users is None else model.users.events, model.settings
-        recent = RecentEvents(stored, model.fusion.types.negative, settings.evidence.reach, settings.live.room)
+        recent = RecentEvents(stored, model.types.negative, settings.evidence.reach, settings.live.room)
         self._swap(_with_own_counts(model), recent)
 
     def _swap(self, model: Model, recent: RecentEvents | None) -> None:

@@ -107,7 +107,7 @@ def read_new_events(
     numbered = events[kept].assign(user_id=IdIndex(users).find(events["user_id"][kept]), item_id=numbers[kept])
     tie_seed = model.seed if data.shuffle_ties else None
     user_nums, item_nums = pd.Series(range(len(users))), pd.Series(range(len(catalogue)))
-    sequences = to_sequences(numbered, user_nums, item_nums, tie_seed, model.fusion.types)
+    sequences = to_sequences(numbered, user_nums, item_nums, tie_seed, model.types)
     unasked = np.pad(~model.active, (0, len(catalogue) - len(model.items)), constant_values=True)
     for named in (live.events, *([] if given is None else [given])):
         rows = index.find(named["item_id"])
@@ -205,7 +205,7 @@ def _with_live_items(model: Model, table: pd.DataFrame, given: pd.DataFrame | No
 def _unmatched(model: Model, known: Users, events: pd.DataFrame) -> tuple[Unmatched, np.ndarray]:
     """Pair some events with the model's, by their types too if they have any. Also return their users' numbers."""
     users, items = IdIndex(known.ids).find(events["user_id"]), IdIndex(model.items["item_id"]).find(events["item_id"])
-    own, types = known.events, model.fusion.types.numbers(events) if "event" in events else None
+    own, types = known.events, model.types.numbers(events) if "event" in events else None
     given, stored = (events["timestamp"].to_numpy(), users, items), (own.times, own.rows, own.items)
     if types is not None:
         return Unmatched.of((*given, types), (*stored, own.event_types)), users
@@ -240,8 +240,8 @@ def _new_in_journal(
         return live
     columns = [np.append(live["timestamp"], logged["timestamp"])]
     columns += [pd.factorize(pd.concat([live[name], logged[name].astype("str")]))[0] for name in ("user_id", "item_id")]
-    if "event" in logged and model.fusion.types.names:
-        columns.append(np.concatenate([model.fusion.types.numbers(each) for each in (live, logged)]))
+    if "event" in logged and model.types.names:
+        columns.append(np.concatenate([model.types.numbers(each) for each in (live, logged)]))
     unmatched = Unmatched.of(*zip(*(np.split(each, [len(live)]) for each in columns), strict=True))
     if settings.time_format == "order":
         unmatched.strike_near(np.inf)

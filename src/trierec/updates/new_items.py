@@ -15,7 +15,8 @@ from trierec.data.io.tables import Source
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.progress import Progress
-from trierec.semantic_ids.collisions import separate
+from trierec.scorers.catalogue import as_array
+from trierec.semantic_ids.collisions import narrowed, separate
 from trierec.semantic_ids.content import GIVEN, Content, Features
 from trierec.semantic_ids.similarity import nearest
 from trierec.semantic_ids.text import embed_texts, item_texts
@@ -90,7 +91,7 @@ class NewItems:
 
     def codes(self, name: str) -> np.ndarray:
         """Return every item's semantic ID in a generator's trie. Those that exist stay as they are."""
-        origin, taken = self.model.origins[name], self.model.generators[name].trie.codes.cpu().numpy()
+        origin, taken = self.model.origins[name], as_array(self.model.generators[name].trie.codes)
         keys, codes = hashes(self.items["item_id"].take(self._new)), taken[self.nearest]
         own = np.zeros(len(codes), dtype=bool)
         numbers, rows = (
@@ -113,7 +114,8 @@ class NewItems:
             # A first column of zeros lets IDs of a single code be separated too.
             prefixes, used = (np.insert(each, 0, 0, 1) for each in (codes[~own, :-1], np.vstack([taken, codes[own]])))
             codes[~own] = separate(prefixes, keys[~own], taken=used)[:, 1:]
-        return np.concatenate([taken, codes])
+        codes = np.concatenate([taken, codes])
+        return codes if origin.source == "ids" else narrowed(codes, len(taken))
 
     @property
     def _new(self) -> np.ndarray:
@@ -121,7 +123,7 @@ class NewItems:
 
     @property
     def _encoder(self) -> tuple[TextSettings, str]:
-        return self.model.settings.text, str(self.model.fusion.device)
+        return self.model.settings.text, self.model.device
 
     @cached_property
     def _described(self) -> np.ndarray:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from trierec.config.settings import Settings
 from trierec.data.sequences import Sequences
-from trierec.scorers.base import Catalogue, Scorer
+from trierec.scorers.base import Scorer
+from trierec.scorers.catalogue import RELATED, Catalogue
 
 
 class Popularity(Scorer):
@@ -134,9 +135,8 @@ class Cooccurrence(SparseScorer):
         histories = histories.newest(self.history)
         return self._by_history(histories, self.evidence.age_decay**histories.ages) @ self.pairs
 
-    def similarity(self, items: Tensor, others: Tensor) -> Tensor:
-        pairs = self.pairs[others.cpu().numpy()][:, items.cpu().numpy()]
-        return torch.as_tensor(np.tanh(pairs.toarray().T), device=self.device)
+    def reasons(self, items: np.ndarray, others: np.ndarray) -> dict[str, np.ndarray]:
+        return {RELATED: np.tanh(self.pairs[others][:, items].toarray().T)}
 
     def get_extra_state(self) -> Any:
         """Return the pairs as one tensor of rows, columns and the bits of their weights."""

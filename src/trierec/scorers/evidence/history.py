@@ -1,8 +1,11 @@
 """What a user's own events say: about the request as a whole, and about the items that they had before."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+
+from trierec.data.sequences import Sequences
 
 SESSION = 3600.0
 """Events this many seconds before the newest count half as much as part of the present visit."""
@@ -22,6 +25,13 @@ class History(NamedTuple):
     def newest(self, count: int) -> "History":
         """Return the last events."""
         return History(self.items[-count:], self.times[-count:], self.types[-count:], self.at)
+
+
+def histories_in(batch: Sequences) -> Iterator[History]:
+    """Yield each history of a batch."""
+    for row in range(len(batch)):
+        events, at = slice(*batch.offsets[row : row + 2]), np.nan if batch.at is None else float(batch.at[row])
+        yield History(batch.items[events], batch.times[events], batch.event_types[events], at)
 
 
 def profiles(history: History, decay: float, types: int) -> np.ndarray:

@@ -96,18 +96,30 @@ def count_pairs(
             weight *= decay
 
 
-@njit(cache=True)
-def pair_scores(pairs: Pairs, history: np.ndarray, decay: float) -> np.ndarray:
-    """Return how strongly each item co-occurs with a history's items, the newer ones counting more, `[items]`."""
-    scores, weight = np.zeros(len(pairs.events), np.float32), 1.0
+@njit(cache=True, nogil=True)
+def pair_scores(pairs: Pairs, history: np.ndarray, decay: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the items that co-occur with a history's, and how strongly. The newer ones of the history count more."""
+    most = min(len(history) * pairs.neighbours.shape[1], len(pairs.events))
+    # An open hash table, since clearing a score for every item of a large catalogue would cost more than the rest.
+    size = min(4 * most + 1, len(pairs.events))
+    places, found, scores = np.full(size, -1, np.int32), np.empty(most, np.int64), np.zeros(most, np.float32)
+    count, weight = 0, 1.0
     for item in history[::-1]:
-        scale = weight / np.sqrt(pairs.events[item] + 1)
+        scale = np.float32(weight / np.sqrt(pairs.events[item] + 1))
         for slot, neighbour in enumerate(pairs.neighbours[item]):
             if neighbour >= 0:
-                strength = pairs.weights[item, slot, AFTER] + pairs.weights[item, slot, BEFORE] / 2
-                scores[neighbour] += scale * strength / np.sqrt(np.sqrt(pairs.events[neighbour] + 1))
+                cell = neighbour if neighbour < size else neighbour % size
+                while places[cell] >= 0 and found[places[cell]] != neighbour:
+                    cell = (cell + 1) % size
+                if places[cell] < 0:
+                    places[cell], found[count], count = count, neighbour, count + 1
+                scores[places[cell]] += scale * (
+                    pairs.weights[item, slot, AFTER] + pairs.weights[item, slot, BEFORE] / 2
+                )
         weight *= decay
-    return scores
+    for place in range(count):
+        scores[place] /= np.sqrt(np.sqrt(pairs.events[found[place]] + np.float32(1)))
+    return found[:count], scores[:count]
 
 
 @njit(cache=True)

@@ -12,6 +12,9 @@ from numba import njit
 RECENT = 7
 """The log's present time is the median of this many of its latest events."""
 
+LEADERS = 256
+"""The leading items that are kept in order for each scale, so that no request has to scan the catalogue."""
+
 TYPE_HALF_LIFE = 1500.0
 """The half-life, in events, of an item's count of each type of event."""
 
@@ -25,18 +28,21 @@ class Trends(NamedTuple):
             counts of an event's own item have to change.
         spans: The time of each item's first and of its latest event, `[2, items]`; NaN if it has none.
         clock: The events so far, the time of the first, and the times of the latest.
+        leaders: The items with the highest counts at each scale, best first, `[scales, LEADERS]`; -1 in a free place.
     """
 
     rates: np.ndarray
     keys: np.ndarray
     spans: np.ndarray
     clock: np.ndarray
+    leaders: np.ndarray
 
 
 def no_trends(items: int, half_lives: list[float], types: int) -> Trends:
     """Return the trends before any event."""
     rates = np.log(2) / np.array([*half_lives, *[TYPE_HALF_LIFE] * types], np.float64)
-    return Trends(rates, np.full((len(rates), items), -np.inf), np.full((2, items), np.nan), np.zeros(2 + RECENT))
+    keys, leaders = np.full((len(rates), items), -np.inf), np.full((len(half_lives), LEADERS), -1, np.int32)
+    return Trends(rates, keys, np.full((2, items), np.nan), np.zeros(2 + RECENT), leaders)
 
 
 @njit(cache=True)
@@ -54,7 +60,7 @@ def present(clock: np.ndarray) -> float:
 @njit(cache=True, nogil=True)
 def count_trends(trends: Trends, scales: int, items: np.ndarray, times: np.ndarray, types: np.ndarray) -> None:
     """Count some events. A late one has already faded as much as the log's usual pace implies."""
-    rates, keys, spans, clock = trends
+    rates, keys, spans, clock, leaders = trends
     for event, item in enumerate(items):
         time = times[event]
         if not clock[0]:
@@ -66,11 +72,47 @@ def count_trends(trends: Trends, scales: int, items: np.ndarray, times: np.ndarr
             count = scale if scale < scales else scales + types[event]
             if count < len(rates):
                 keys[count, item] = np.logaddexp(keys[count, item], rates[count] * tick)
+        for scale in range(scales):
+            _promote(leaders[scale], keys[scale], item)
         if np.isnan(spans[0, item]):
             spans[0, item] = spans[1, item] = max(time, now)
         elif time >= now:
             spans[1, item] = time
         clock[2 + int(clock[0]) % RECENT] = max(time, now)
+
+
+@njit(cache=True, nogil=True)
+def _promote(leaders: np.ndarray, keys: np.ndarray, item: int) -> None:
+    """Move an item whose count has just risen to its place. No other item's order has changed."""
+    if leaders[-1] >= 0 and keys[item] < keys[leaders[-1]]:
+        return
+    place = 0
+    while leaders[place] >= 0 and leaders[place] != item and keys[leaders[place]] >= keys[item]:
+        place += 1
+        if place == len(leaders):
+            return
+    moving = item
+    for later in range(place, len(leaders)):
+        moving, leaders[later] = leaders[later], moving
+        if moving == item or moving < 0:
+            return
+
+
+@njit(cache=True, nogil=True)
+def leading(trends: Trends, seen: np.ndarray, count: int) -> np.ndarray:
+    """Return the first `count` items of each trend, and the first `count` that are not in the sorted array `seen`."""
+    found, size = np.empty(trends.leaders.size, np.int64), 0
+    for leaders in trends.leaders:
+        unseen = 0
+        for place, item in enumerate(leaders):
+            if item < 0 or unseen == count:
+                break
+            where = np.searchsorted(seen, item)
+            is_unseen = where == len(seen) or seen[where] != item
+            unseen += is_unseen
+            if is_unseen or place < count:
+                found[size], size = item, size + 1
+    return found[:size]
 
 
 def trend_features(trends: Trends, items: np.ndarray) -> np.ndarray:

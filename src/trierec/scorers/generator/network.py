@@ -21,7 +21,6 @@ from trierec.scorers.generator.node_vectors import NodeVectors
 from trierec.scorers.generator.search import beam_search, exact_search
 from trierec.scorers.generator.states import Memory, Pass, Past
 from trierec.scorers.layers import Dropout, working
-from trierec.semantic_ids.similarity import similarity
 from trierec.semantic_ids.trie import Trie, common_prefix
 
 
@@ -242,7 +241,7 @@ class Generator(Scorer):
         ages = torch.arange(real.shape[1], device=self.device).flip(0)[:, None]
         weights = real * torch.cat([ages == 0, ages == 1, 1 / (1 + ages), torch.ones_like(ages)], 1)
         past = (weights / weights.sum(1, keepdim=True).clamp(min=1e-6)).mT @ self.vectors.items[state.items]
-        return torch.cat([scores, similarity(self.vectors.items[items], past).float()], -1)
+        return torch.cat([scores, (self.vectors.items[items] @ past.mT).float()], -1)
 
     def score_all(self, state: Memory) -> Tensor:
         items = torch.arange(len(self.counts), device=self.device).expand(len(state.codes), -1)
@@ -256,9 +255,6 @@ class Generator(Scorer):
     def shortlist(self, state: Memory, k: int, filters: Sequence[Filter], search: SearchSettings) -> list[Ranking]:
         # A search costs more than a scan, and the items that it misses keep their probability all the same.
         return [beam_search(self, state, (k + 1) // 2, each) for each in filters]
-
-    def similarity(self, items: Tensor, others: Tensor) -> Tensor:
-        return similarity(self.trie.codes[items], self.trie.codes[others])
 
     def item_table(self) -> np.ndarray | None:
         return None if self.vectors is None else self.vectors.items.cpu().numpy()
