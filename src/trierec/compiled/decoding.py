@@ -17,11 +17,11 @@ from trierec.compiled.layers import (
     exp,
     feed_forward,
     gelu,
-    kernel,
     linear,
     normed,
     transform,
 )
+from trierec.compiled.products import kernel
 from trierec.semantic_ids.similarity import best_of_rows
 
 EPS, CHUNK = 1e-6, 128

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from trierec.compiled.layers import HIDDEN, Arrays, Attentions, FeedForwards, gains, kernel, matrix, normed, transform
+from trierec.compiled.layers import HIDDEN, Arrays, Attentions, FeedForwards, gains, matrix, normed, transform
+from trierec.compiled.products import kernel
 from trierec.config.settings import Settings
 from trierec.scorers.catalogue import Catalogue
 from trierec.semantic_ids.similarity import comparable

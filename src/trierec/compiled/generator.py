@@ -8,13 +8,11 @@ import numpy as np
 
 from trierec.compiled import decoding
 from trierec.compiled.decoding import FIRST_LEAF, ROUNDING, Decoder, Encoder, Reading, Tree
-from trierec.compiled.layers import Arrays, Attentions, FeedForwards, gains, kernel, matrix, under
-from trierec.config.settings import ModelSettings, Settings
+from trierec.compiled.layers import Arrays, Attentions, FeedForwards, gains, matrix, under
+from trierec.compiled.products import kernel
+from trierec.config.settings import TRE_GAIN, ModelSettings, Settings
 from trierec.scorers.catalogue import Catalogue
 from trierec.semantic_ids.trie_arrays import trie_arrays
-
-TRE_GAIN = 4.0
-"""The table of TRE is multiplied by this, so that it learns as fast as it needs to at the network's rate."""
 
 EVERYTHING = np.zeros(0, np.int32)
 

@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from trierec.compiled.products import kernel, multiply
 
 Arrays = dict[str, np.ndarray]
 
 HIDDEN = np.float32(-1e30)
 """The attention bias of a key that a query may not read."""
-
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
 
 
 class Attentions(NamedTuple):
@@ -67,10 +66,11 @@ def exp(x: np.float32) -> np.float32:
 @kernel
 def linear(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Apply a matrix to each row."""
-    y = np.dot(x, weights[: x.shape[1]])
+    y, bias = np.empty((len(x), weights.shape[1]), np.float32), weights[-1]
+    multiply(x, weights, y)
     for row in range(len(y)):
         for column in range(y.shape[1]):
-            y[row, column] += weights[-1, column]
+            y[row, column] += bias[column]
     return y
 
 
@@ -126,41 +126,42 @@ def feed_forward(x: np.ndarray, weights: FeedForwards, layer: int, eps: float, s
 
 
 @kernel
-def columns(x: np.ndarray, start: int, count: int) -> np.ndarray:
-    """Return some columns as an array of their own."""
-    part = np.empty((len(x), count), np.float32)
-    for row in range(len(x)):
-        source = x[row, start : start + count]
-        for column in range(count):
-            part[row, column] = source[column]
-    return part
-
-
-@kernel
 def attend(queries: np.ndarray, memory: np.ndarray, bias: np.ndarray, inner: int) -> np.ndarray:
     """Attend from the first `inner` columns of `queries` to the keys and values in the last columns of `memory`.
 
     Args:
         bias: `[heads, keys, queries]`. With the queries innermost, the softmax runs over long rows.
     """
-    read, size = np.empty((len(queries), inner), np.float32), inner // len(bias)
+    count, size, first_key = len(queries), inner // len(bias), memory.shape[1] - 2 * inner
+    read, turned = np.empty((count, inner), np.float32), np.empty((inner, count), np.float32)
+    scores, most, totals = (
+        np.empty((len(memory), count), np.float32),
+        np.empty(count, np.float32),
+        np.empty(count, np.float32),
+    )
+    for query in range(count):
+        for column in range(inner):
+            turned[column, query] = queries[query, column]
     for head in range(len(bias)):
-        keys = columns(memory, memory.shape[1] - 2 * inner + head * size, size)
-        scores = np.dot(keys, columns(queries, head * size, size).T)
-        add(scores, bias[head])
-        most, totals = scores[0].copy(), np.zeros(len(queries), np.float32)
+        start, flat = head * size, scores.reshape(-1)
+        multiply(memory[:, first_key + start : first_key + start + size], turned[start:], scores)
+        most[:], totals[:] = HIDDEN, 0
         for key in range(len(scores)):
-            for query in range(len(queries)):
+            for query in range(count):
+                scores[key, query] += bias[head, key, query]
                 most[query] = max(most[query], scores[key, query])
         for key in range(len(scores)):
-            for query in range(len(queries)):
-                scores[key, query] = exp(scores[key, query] - most[query])
+            for query in range(count):
+                scores[key, query] -= most[query]
+        for place in range(len(flat)):
+            flat[place] = exp(flat[place])
+        for key in range(len(scores)):
+            for query in range(count):
                 totals[query] += scores[key, query]
-        mixed = np.dot(scores.T, columns(memory, memory.shape[1] - inner + head * size, size))
-        for query in range(len(queries)):
-            target, scale = read[query, head * size :], np.float32(1) / totals[query]
-            for column in range(size):
-                target[column] = mixed[query, column] * scale
+        for key in range(len(scores)):
+            for query in range(count):
+                scores[key, query] /= totals[query]
+        multiply(scores.T, memory[:, first_key + inner + start :], read[:, start : start + size])
     return read
 
 

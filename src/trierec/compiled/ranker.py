@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from trierec.compiled.dense import DenseTwin
 from trierec.compiled.generator import GeneratorTwin
-from trierec.compiled.layers import kernel
+from trierec.compiled.products import kernel
 from trierec.compiled.twins import WeightingTwin, can_compile, twin_of, weighting_twin
 from trierec.config.settings import SearchSettings, Settings
 from trierec.data.event_types import EventTypes

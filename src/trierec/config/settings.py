@@ -12,6 +12,9 @@ from trierec.config.updates import UpdateSettings
 
 TrieSource = Literal["content", "behaviour", "auto"]
 
+TRE_GAIN = 4.0
+"""The table of TRE is multiplied by this, so that it learns as fast as it needs to at the network's rate."""
+
 
 class DataSettings(ReadingSettings):
     """From a log to the sequences that are trained and tested on."""

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 from queue import Full
 from typing import Any
 
@@ -18,7 +19,6 @@ from starlette.requests import ClientDisconnect
 from trierec import __version__
 from trierec.arguments import as_folder
 from trierec.data.ids import spell
-from trierec.devices import pick_device
 from trierec.errors import TrieRecError
 from trierec.serving.access import Keys, read_origins
 from trierec.serving.batching import Lane
@@ -78,21 +78,23 @@ def create_app(
     device: str = "auto",
     read_key: str | None = None,
     cors: Sequence[str] = (),
+    shared: Path | None = None,
 ) -> FastAPI:
     """Load a model and return the ASGI app that serves it. During its lifespan, the app follows the folder.
 
     Args:
         folder: A saved model.
         api_key: If given, every route with data needs it, as a bearer token or in `X-API-Key`.
-        device: `auto`, `cpu`, `cuda`, or one GPU of several, such as `cuda:1`.
+        device: `auto` or `cpu`, which are the same here; `cuda`; or one GPU of several, such as `cuda:1`.
         read_key: A second key, which only gets lists of items.
         cors: The origins, such as `https://shop.example`, whose pages may call the server; `*` for all.
+        shared: An empty folder through which the apps of several processes share the weights in memory.
 
     Raises:
         TrieRecError: The folder holds no working model, or a key or an origin is malformed.
     """
     keys, origins = Keys(api_key, read_key), read_origins(cors)
-    live = LiveModel(as_folder(folder, "folder"), pick_device(device))
+    live = LiveModel(as_folder(folder, "folder"), device, shared)
 
     def work(requests: list[ShelfRequest | AudienceRequest]) -> list[Reply | TrieRecError]:
         outcomes = live.current.responder.respond(requests)

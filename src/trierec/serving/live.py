@@ -7,19 +7,22 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
 from filelock import Timeout
+from safetensors.numpy import load_file
 
 from trierec.errors import TrieRecError
 from trierec.serving.feed import Feed, Receipt
 from trierec.serving.responder import Responder
 from trierec.storage import codec
+from trierec.storage.assembly import Device
 from trierec.storage.folder import drop_folded, read_config
 from trierec.storage.forgetting import forget
 from trierec.storage.journal import JOURNAL_FILES, JournalError, ReadOnlyError
+from trierec.storage.mapping import mapped
 
 logger = logging.getLogger(__name__)
 
@@ -51,14 +54,18 @@ class Loaded:
 class LiveModel:
     """Holds a folder's newest model that works. A batch reads `current` once, so a swap never splits it.
 
+    Args:
+        shared: A folder through which several processes share the weights.
+
     Attributes:
         error: Why the folder's present model is not the one being served, or None.
         journal_error: Why the journal could not be read the last time, or None.
         swaps: The updates that were loaded; `failures` counts the attempts that failed.
     """
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        self.folder, self.device = folder, device
+    def __init__(self, folder: Path, device: str, shared: Path | None = None) -> None:
+        self.folder, self.device = folder, _pick(device)
+        self._read = load_file if shared is None else partial(mapped, shared)
         self.error: str | None = None
         self.journal_error: str | None = None
         self._feeding, self._following = threading.Lock(), threading.Lock()
@@ -145,7 +152,7 @@ class LiveModel:
 
     def _load(self, conditions: Mapping[str, Any]) -> Loaded:
         folder = self.folder.resolve()
-        model, checksum = codec.load_version(folder, self.device)
+        model, checksum = codec.load_version(folder, self.device, self._read)
         feed = Feed(model, folder)
         self._catch_up(feed)
         feed.responder.warm(conditions)
@@ -173,3 +180,12 @@ class LiveModel:
         except OSError:
             return {}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
+
+
+def _pick(device: str) -> Device:
+    """A compiled model answers one request sooner than a GPU would, so PyTorch is loaded only if one is asked for."""
+    if device in ("auto", "cpu"):
+        return None
+    from trierec.devices import pick_device
+
+    return pick_device(device)

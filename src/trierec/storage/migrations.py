@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from trierec.config.presets import flatten, resolve
 
@@ -20,7 +19,7 @@ _CHOSEN_IN_1 = (
 )
 
 
-def migrate(config: dict[str, Any], tensors: dict[str, Tensor], summary: dict[str, Any]) -> dict[str, Any]:
+def migrate(config: dict[str, Any], tensors: dict[str, np.ndarray], summary: dict[str, Any]) -> dict[str, Any]:
     """Return the config in the present format, and bring the tensors up to it in place."""
     if config["trierec_format"] > 1:
         return config
@@ -30,7 +29,7 @@ def migrate(config: dict[str, Any], tensors: dict[str, Tensor], summary: dict[st
         scorers[name] = entry | {"kind": "dense-wide" if wide else entry["kind"]}
         if entry["kind"] == "generator":
             tensors[f"{name}/scorer/codes"] = tensors.pop(f"{name}/codes")
-            tensors[f"{name}/scorer/sizes"] = torch.tensor(entry["sizes"])
+            tensors[f"{name}/scorer/sizes"] = np.array(entry["sizes"], np.int64)
     for old, new in (("items", "items"), ("lenders", "neighbours"), ("offset", "offset")):
         if f"newcomers/{old}" in tensors:
             tensors[f"cold/{new}"] = tensors.pop(f"newcomers/{old}")

@@ -8,11 +8,14 @@ from torch import Tensor, nn
 from trierec.config.settings import Settings
 from trierec.data.sequences import Sequences
 from trierec.scorers.batch import Batch
-from trierec.scorers.evidence.pairs import Pairs, count_pairs, find, no_pairs, pair_scores, slots_for
+from trierec.scorers.evidence.pairs import AFTER, BEFORE, count_pairs, no_pairs, slots_for
 from trierec.scorers.evidence.shortlists import top_unseen
 from trierec.scorers.evidence.timeline import Counted
 from trierec.scorers.generator.network import Generator
 from trierec.scorers.generator.states import Pass
+
+NEIGHBOURS = 96
+"""Each item's strongest pairs, which are all that training reads."""
 
 
 class EvidencePrior(nn.Module):
@@ -27,13 +30,15 @@ class EvidencePrior(nn.Module):
     def __init__(self, settings: Settings, training: Sequences, items: int) -> None:
         super().__init__()
         self.settings, self.training_events = settings.evidence, training
-        self.pairs, counted = (
+        pairs, counted = (
             no_pairs(items, slots_for(items, len(training.items))),
             Counted.of(training, self.settings.reach),
         )
-        count_pairs(
-            self.pairs, counted.items, counted.places, counted.depths, counted.repeated, self.settings.gap_decay
-        )
+        count_pairs(pairs, counted.items, counted.places, counted.depths, counted.repeated, self.settings.gap_decay)
+        self.roots = np.sqrt(pairs.events + 1)
+        strengths = (pairs.weights[..., AFTER] + pairs.weights[..., BEFORE] / 2) / np.sqrt(self.roots)[pairs.neighbours]
+        best = np.argsort(-strengths, axis=1, kind="stable")[:, :NEIGHBOURS]
+        self.near, self.strengths = (np.take_along_axis(each, best, 1) for each in (pairs.neighbours, strengths))
         self.leaf = nn.Parameter(torch.tensor([-2.0, 1.5]))
 
     def evidence(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +46,7 @@ class EvidencePrior(nn.Module):
         log, settings = self.training_events, self.settings
         starts, ends = log.offsets[log.rows[events]], log.offsets[log.rows[events] + 1]
         shape = (settings.history, settings.reach, settings.age_decay, settings.gap_decay, settings.candidates)
-        return _from_others(self.pairs, log.items, events, starts, ends, *shape)
+        return _from_others(self.near, self.strengths, self.roots, log.items, events, starts, ends, *shape)
 
     def forward(self, generator: Generator, batch: Batch, forced: Pass) -> Tensor:
         """Return the loss at each level, `[levels]`."""
@@ -62,7 +67,9 @@ class EvidencePrior(nn.Module):
 
 @njit(cache=True)
 def _from_others(
-    pairs: Pairs,
+    near: np.ndarray,
+    strengths: np.ndarray,
+    roots: np.ndarray,
     items: np.ndarray,
     events: np.ndarray,
     starts: np.ndarray,
@@ -75,20 +82,26 @@ def _from_others(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Score each event's history by the pairs of all users, less those of its own user, and keep the best."""
     best, values = np.zeros((len(events), count), np.int64), np.zeros((len(events), count), np.float32)
-    scores = np.zeros(len(pairs.events), np.float32)
+    scores, own = np.zeros(len(roots), np.float32), np.zeros(len(roots), np.float32)
+    touched, touched_by = np.empty(history * near.shape[1], np.int64), np.full(len(roots), -1)
     for row, event in enumerate(events):
-        oldest = max(starts[row], event + 1 - history)
-        near, strengths = pair_scores(pairs, items[oldest : event + 1], age_decay)
-        scores[near] = strengths
-        for place in range(oldest, event + 1):
-            source = items[place]
-            scale = age_decay ** (event - place) / np.sqrt(pairs.events[source] + 1)
-            for other in range(max(starts[row], place - reach), min(ends[row], place + reach + 1)):
-                item = items[other]
-                if other != place and find(pairs.neighbours, source, item) >= 0:
+        size = 0
+        for place in range(max(starts[row], event + 1 - history), event + 1):
+            source, first, last = items[place], max(starts[row], place - reach), min(ends[row], place + reach + 1)
+            for other in range(first, last):
+                if other != place:
                     weight = gap_decay ** (abs(other - place) - 1) / (1 if other > place else 2)
-                    scores[item] -= scale * weight / np.sqrt(np.sqrt(pairs.events[item] + 1))
-        found = top_unseen(near, scores[near], 1e-5, items[:0], count)
+                    own[items[other]] += weight / np.sqrt(roots[items[other]])
+            scale = age_decay ** (event - place) / roots[source]
+            for slot, item in enumerate(near[source]):
+                if item < 0:
+                    break
+                if touched_by[item] != row:
+                    scores[item], touched_by[item], touched[size], size = 0, row, item, size + 1
+                scores[item] += scale * (strengths[source, slot] - own[item])
+            for other in range(first, last):
+                own[items[other]] = 0
+        found = top_unseen(touched[:size], scores[touched[:size]], 1e-5, items[:0], count)
         for place in range(len(found) // 2):
             best[row, place], values[row, place] = found[place], scores[found[place]]
     return best, values

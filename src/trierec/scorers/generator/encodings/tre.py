@@ -3,12 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from trierec.config.settings import ModelSettings
+from trierec.config.settings import TRE_GAIN, ModelSettings
 from trierec.scorers.generator.encodings.base import Encoding
 from trierec.semantic_ids.trie import common_prefix
-
-GAIN = 4.0
-"""The table is multiplied by this, so that it learns as fast as it needs to at the network's rate."""
 
 
 class TrieRelativeEncoding(nn.Module):
@@ -41,7 +38,7 @@ class TrieRelativeEncoding(nn.Module):
 
     def by_item_pair(self, shared: Tensor, steps: slice = slice(None)) -> Tensor:
         """Turn the lengths of common prefixes into `[..., heads, query level, key level]`."""
-        blocks = GAIN * self.table[tuple(self.triples[:, :, steps])].movedim(-1, 1)
+        blocks = TRE_GAIN * self.table[tuple(self.triples[:, :, steps])].movedim(-1, 1)
         # A product with one-hot columns leaves the pairs innermost in memory, as attention wants them.
         lengths = torch.arange(len(blocks), device=shared.device)[:, None]
         bias = blocks.flatten(1).T @ (shared.flatten() == lengths).to(blocks.dtype)
