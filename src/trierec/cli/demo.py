@@ -1,6 +1,8 @@
 """`trierec demo`."""
 
-import tempfile
+import shlex
+import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -23,15 +25,12 @@ SMALL = {
 
 
 def demo(
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the model here. Default: nothing is kept.")
-    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Keep the model here.")] = Path("demo-shop"),
 ) -> None:
     """Train and query a model on a generated shop."""
     from trierec.storage.folder import check_target
 
-    if out is not None:
-        check_target(out)
+    check_target(out)
     from trierec.data.datasets.demo import make_shop
     from trierec.recommender import Recommender
 
@@ -45,9 +44,8 @@ def demo(
     print("\nThe last two weeks were left out of training. Here they come as live events, and fashions change.")
     print_metrics(replayed)
     model.observe(events[later])
-    with tempfile.TemporaryDirectory() as scratch:
-        model.save(out or scratch)
-        model = Recommender.load(out or scratch)
+    model.save(out)
+    model = Recommender.load(out)
     history = events.loc[events["user_id"] == events["user_id"].iloc[0], "item_id"].drop_duplicates().head(2).tolist()
     print("\nA visitor has looked at")
     print_table(items.set_index("item_id").loc[history, ["title"]].reset_index())
@@ -57,5 +55,18 @@ def demo(
             ["rank", "item_id", "reason", "title"]
         ]
     )
-    if out is not None:
-        print(f"\nThe model is saved. Try: trierec recommend {out} --history {history[0]}")
+    program, folder = _program(), shlex.quote(str(out))
+    print(f"\nThe model is saved in {out}. Ask it again, or write a report on it:")
+    print(f"  {program} recommend {folder} --history {history[0]}")
+    print(f"  {program} report {folder}")
+    print("\nTo click through its shelves, start the server and open http://127.0.0.1:8000 in a browser:")
+    print(f"  {program} serve {folder}")
+
+
+def _program() -> str:
+    """Return what starts this program again. After `make demo`, for one, it is not on the PATH."""
+    called, found = Path(sys.argv[0]), shutil.which("trierec")
+    if called.name == "__main__.py":
+        return f"{shlex.quote(sys.executable)} -m trierec"
+    is_elsewhere = called.name == "trierec" and called.is_file() and not (found and called.samefile(found))
+    return shlex.quote(sys.argv[0]) if is_elsewhere else "trierec"
