@@ -96,7 +96,7 @@ def attach_page(app: FastAPI, live: LiveModel, keys: Keys) -> None:
     for path, (name, kind) in _ASSETS.items():
         app.add_api_route(path, _asset(name, kind), methods=["GET", "HEAD"], include_in_schema=False)
     either: dict[str, Any] = {"dependencies": keys.guard(False), "include_in_schema": False}
-    full = either | {"dependencies": keys.guard(True)}
+    full: dict[str, Any] = either | {"dependencies": keys.guard(True)}
 
     @app.get("/page/shop", **either)
     async def shop(request: Request) -> Response:
