@@ -26,8 +26,11 @@ def serve(
     drain: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, max=3600, help="After SIGTERM, answer this long while not ready.")
     ] = 0,
+    workers: Annotated[
+        int, typer.Option(metavar="N", min=1, max=256, help="Processes, at best one for each core.")
+    ] = 1,
     threads: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="PyTorch threads. Default: all cores but one, up to 4.")
+        int | None, typer.Option(metavar="N", min=1, help="For a model that needs PyTorch, its threads.")
     ] = None,
     device: Device = "auto",
 ) -> None:
@@ -38,4 +41,4 @@ def serve(
     key = os.environ.get(KEY_VARIABLE) if api_key is None else api_key
     reading = os.environ.get(READ_KEY_VARIABLE) if read_key is None else read_key
     with listen(host, port) as listener:
-        run(folder, listener, threads, drain, api_key=key, read_key=reading, cors=cors or (), device=device)
+        run(folder, listener, threads, drain, workers, api_key=key, read_key=reading, cors=cors or (), device=device)

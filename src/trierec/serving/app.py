@@ -1,5 +1,6 @@
 """The HTTP routes."""
 
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -97,6 +98,7 @@ def create_app(
     live = LiveModel(as_folder(folder, "folder"), device, shared)
 
     def work(requests: list[ShelfRequest | AudienceRequest]) -> list[Reply | TrieRecError]:
+        live.keep_up()
         outcomes = live.current.responder.respond(requests)
         metrics.count_batch(outcomes)
         return outcomes
@@ -141,7 +143,9 @@ def create_app(
             with _refusing():
                 asked: ShelfRequest | AudienceRequest = parse_request(body, kind)  # type: ignore[assignment]
                 heavy = isinstance(asked, AudienceRequest) or asked.size > LIGHT_K or len(body) > LIGHT_BYTES
-                return _json(await lanes["heavy" if heavy else "light"].submit(asked))
+                lane = lanes["heavy" if heavy else "light"]
+                must_wait, answer = lane.is_busy, lane.submit(asked)
+                return _json(await (_unless_gone(request, answer) if must_wait else answer))
 
     for kind in (RecommendRequest, SimilarRequest, TogetherRequest, RerankRequest, TrendingRequest):
         add_shelf(kind.kind, kind)
@@ -236,6 +240,21 @@ def _refusing() -> Iterator[None]:
         raise HTTPException(422, str(error)) from None
     except Full:
         raise HTTPException(503, "Too many requests are waiting. Try again.", {"Retry-After": "1"}) from None
+
+
+async def _unless_gone(request: Request, answer: asyncio.Future[Reply]) -> Reply:
+    """Wait for an answer, and take its request out of the queue if the client hangs up first."""
+    # The body has been read, so the only message that can still come is that of a disconnection.
+    gone = asyncio.ensure_future(request.receive())
+    gone.add_done_callback(lambda _: answer.cancel())
+    try:
+        return await answer
+    except asyncio.CancelledError:
+        if not gone.done():
+            raise
+        raise HTTPException(499, "The client has closed the connection.") from None
+    finally:
+        gone.cancel()
 
 
 async def _read_body(request: Request) -> bytes:

@@ -23,10 +23,15 @@ class Lane(Generic[Job, Result]):
     def __init__(self, work: Callable[[list[Job]], Sequence[Result | Exception]], batch: int, limit: int) -> None:
         self.work, self.batch, self.limit = work, batch, limit
         self._waiting: deque[tuple[Job, Future[Result]]] = deque()
-        self._thread = ThreadPoolExecutor(1, "trierec-lane")
+        self._thread, self._working = ThreadPoolExecutor(1, "trierec-lane"), False
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a new job would have to wait."""
+        return self._working or bool(self._waiting)
 
     def submit(self, job: Job) -> asyncio.Future[Result]:
         """Queue a job.
@@ -44,7 +49,9 @@ class Lane(Generic[Job, Result]):
     def _take(self) -> None:
         taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), self.batch))]
         if wanted := [(job, future) for job, future in taken if future.set_running_or_notify_cancel()]:
-            for (_, future), outcome in zip(wanted, self._outcomes([job for job, _ in wanted]), strict=True):
+            self._working = True
+            outcomes, self._working = self._outcomes([job for job, _ in wanted]), False
+            for (_, future), outcome in zip(wanted, outcomes, strict=True):
                 if isinstance(outcome, Exception):
                     future.set_exception(outcome)
                 else:

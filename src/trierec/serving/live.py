@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from trierec.storage.assembly import Device
 from trierec.storage.folder import drop_folded, read_config
 from trierec.storage.forgetting import forget
 from trierec.storage.journal import JOURNAL_FILES, JournalError, ReadOnlyError
-from trierec.storage.mapping import mapped
+from trierec.storage.mapping import mapped, shared_number
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ POLL_SECONDS = 1.0
 VERSION_DIGITS = 12
 RETRY_SECONDS = 60.0
 """An update that failed is tried again as soon as a file changes, and otherwise after this long."""
+
+KEEP_UP_SECONDS = 0.05
 
 PATIENCE = 5.0
 """The seconds for which a request to forget a user waits for the folder."""
@@ -69,6 +72,8 @@ class LiveModel:
         self.error: str | None = None
         self.journal_error: str | None = None
         self._feeding, self._following = threading.Lock(), threading.Lock()
+        self._writes = None if shared is None else shared_number(shared)
+        self._seen = 0
         self.current = self._load({})
         self.swaps = self.failures = 0
         self._failed_on: object = None
@@ -76,12 +81,22 @@ class LiveModel:
 
     def take(self, requests: Sequence[Sequence[dict[str, Any]]]) -> list[Receipt | TrieRecError]:
         """Journal and observe the events of some requests. A swap comes wholly before that, or after."""
-        with self._feeding:
+        with self._writing():
             return self.current.feed.take(requests)
+
+    def keep_up(self) -> None:
+        """Take in what another worker has just journalled, unless this one is busy with a long change."""
+        latest = self._seen if self._writes is None else int(self._writes[0])
+        if latest != self._seen and self._feeding.acquire(timeout=KEEP_UP_SECONDS):
+            try:
+                self._catch_up(self.current.feed)
+                self._seen = latest
+            finally:
+                self._feeding.release()
 
     def change(self, make: Callable[[Feed], T]) -> T:
         """Change the catalogue through the feed, once it has all that other servers have written."""
-        with self._feeding:
+        with self._writing():
             self._catch_up(self.current.feed)
             return make(self.current.feed)
 
@@ -110,6 +125,14 @@ class LiveModel:
             self._follow_model()
         with self._feeding:
             self._catch_up(self.current.feed)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Write to the journal, and tell the other workers before the request is answered."""
+        with self._feeding:
+            yield
+            if self._writes is not None:
+                self._writes[0] = secrets.randbits(62)
 
     def _follow_model(self) -> None:
         listing = self._listing()

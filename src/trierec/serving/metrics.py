@@ -1,10 +1,13 @@
 """The server's Prometheus metrics. No label takes its value from a request, so their number is fixed."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, values
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -12,8 +15,15 @@ from trierec.serving.feed import Receipt
 from trierec.serving.live import LiveModel
 from trierec.serving.responder import Reply
 
-SECONDS = (0.002, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.2, 0.4, 1, 2.5, 10)
+SECONDS = (0.001, 0.002, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.2, 0.4, 1, 2.5, 10)
 OUTCOMES = {"events": "taken", "duplicates": "duplicate", "skipped": "skipped"}
+_DIRECTORY = "PROMETHEUS_MULTIPROC_DIR"
+
+
+def count_across_processes(shared: Path) -> None:
+    """Keep this process's counters and histograms in a folder, so that each worker reports the sums of all."""
+    os.environ[_DIRECTORY] = str(shared)
+    values.ValueClass = values.get_value_class()
 
 
 class Metrics(Collector):
@@ -35,6 +45,9 @@ class Metrics(Collector):
         self.new_items = Counter("trierec_new_items", "Items that live events brought.", registry=registry)
         for outcome in OUTCOMES.values():
             self.events.labels(outcome)
+        if _DIRECTORY in os.environ:
+            self.registry = registry = CollectorRegistry()
+            MultiProcessCollector(registry)
         ProcessCollector(registry=registry)
         registry.register(self)
 

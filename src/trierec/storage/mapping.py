@@ -43,3 +43,9 @@ def mapped(place: Path, path: Path) -> Arrays:
         name: data[start:][slice(*entry["data_offsets"])].view(_TYPES[entry["dtype"]]).reshape(entry["shape"])
         for name, entry in entries.items()
     }
+
+
+def shared_number(place: Path) -> np.ndarray:
+    """Return an array of one int64 that every process which names the same place reads and writes."""
+    with FileLock(place / "lock"):
+        return np.asarray(np.memmap(place / "number", np.int64, "r+" if (place / "number").exists() else "w+", shape=1))
