@@ -12,6 +12,7 @@ from trierec.compiled.layers import Arrays, Attentions, FeedForwards, gains, mat
 from trierec.compiled.products import kernel
 from trierec.config.settings import TRE_GAIN, ModelSettings, Settings
 from trierec.scorers.catalogue import Catalogue
+from trierec.scorers.evidence.shortlists import distinct
 from trierec.semantic_ids.trie_arrays import trie_arrays
 
 EVERYTHING = np.zeros(0, np.int32)
@@ -82,7 +83,7 @@ class GeneratorTwin:
         self, reading: Reading, k: int, mask: np.ndarray | None, blocked: np.ndarray, floor: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return items in no order, among them all of the top `k` that pass and reach the floor."""
-        running, leaves = EVERYTHING, np.unique(self._leaves[blocked if mask is None else blocked[mask[blocked]]])
+        running, leaves = EVERYTHING, distinct(self._leaves[blocked if mask is None else blocked[mask[blocked]]])
         if mask is not None:
             running = _running(mask, self._order)
         search = (self.decoder, self.trie, reading, running, leaves)

@@ -53,7 +53,7 @@ def under(arrays: Arrays, prefix: str) -> Arrays:
 
 @kernel
 def exp(x: np.float32) -> np.float32:
-    """Return e to a power of at most 80, as the 64th power of a series. Unlike the C library's, a loop vectorises it."""
+    """Return e to a power up to 60, as the 64th power of a series. Unlike the C library's, a loop vectorises it."""
     y = max(x, np.float32(-60)) * np.float32(1 / 64)
     total = np.float32(1)
     for term in range(8, 0, -1):

@@ -21,7 +21,7 @@ from trierec.ranking.query import FUSED, Query
 from trierec.scorers.catalogue import COUNTS, Catalogue
 from trierec.scorers.evidence.history import History
 from trierec.scorers.evidence.neighbours import Neighbours
-from trierec.scorers.evidence.shortlists import top_of, top_unseen
+from trierec.scorers.evidence.shortlists import distinct, top_of, top_unseen
 from trierec.scorers.evidence.tallies import Tallies
 
 Ranked = tuple[np.ndarray, np.ndarray]
@@ -116,7 +116,7 @@ class CompiledRanker:
         tallies: Tallies = self.twins[COUNTS]
         read, seen, count, size = (
             self._positive(history),
-            np.unique(history.items),
+            distinct(history.items),
             self.settings.candidates,
             len(tallies.counts),
         )

@@ -16,7 +16,7 @@ from trierec.inference.recent import RecentEvents
 from trierec.model import Model
 from trierec.ranking.query import Query
 from trierec.scorers.evidence.history import SESSION
-from trierec.scorers.evidence.shortlists import top_of
+from trierec.scorers.evidence.shortlists import distinct, top_of
 
 NOTHING = np.zeros(0, dtype=np.int64)
 _BUYING = re.compile(r"purchase|buy|bought|order|transaction|sale", re.IGNORECASE)
@@ -141,12 +141,12 @@ class Predictor:
         return Query(
             user=number,
             items=items,
-            times=own[0],
+            times=own[0].copy(),
             types=types,
             unknown=[item for item, place in zip(history, found, strict=True) if place < 0],
             k=min(int(k), len(self.model.items)),
             mask=self._active if mask is None else mask,
-            blocked=np.unique(blocked),
+            blocked=distinct(blocked),
             at=moment if data.real_times else np.nan,
         )
 

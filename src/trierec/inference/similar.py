@@ -5,12 +5,16 @@ import numpy as np
 from trierec.errors import TrieRecError
 from trierec.inference.predictor import Predictor
 from trierec.model import Model
+from trierec.semantic_ids.similarity import similarity
 
 BEHAVIOUR = 0.5
 """The weight of the learned vectors beside the content, for an item with many events."""
 
 HALF_TRUST = 5
 """With this many events, an item's learned vector has half that weight."""
+
+MOST_CODES = 100
+"""Of a long list, this many items' semantic IDs are compared."""
 
 
 def similar_scores(predictor: Predictor, items: np.ndarray) -> np.ndarray:
@@ -35,15 +39,11 @@ def similar_scores(predictor: Predictor, items: np.ndarray) -> np.ndarray:
 
 def alike(table: np.ndarray, items: np.ndarray, among: np.ndarray | slice) -> np.ndarray:
     """Return the mean similarity to `items`, from 0 to 1, by unit vectors or by the prefixes of semantic IDs."""
-    others = table[among]
     if table.dtype.kind == "f":
-        return (1 + others @ table[items].mean(0)) / 2
-    rows, counts = np.unique(table[items], axis=0, return_counts=True)
-    shared = np.zeros(len(others), np.float32)
-    for row, count in zip(rows, counts, strict=True):
-        near = np.flatnonzero(others[:, 0] == row[0])
-        shared[near] += count * (others[near] == row).cumprod(1).mean(1)
-    return shared / len(items)
+        return (1 + table[among] @ table[items].mean(0)) / 2
+    return np.sum([similarity(table[[item]], table[among])[0] for item in items[:MOST_CODES]], 0) / len(
+        items[:MOST_CODES]
+    )
 
 
 def _worth_comparing(model: Model, items: np.ndarray) -> np.ndarray | slice:

@@ -1,4 +1,4 @@
-"""What is bought with an item or a cart, from the past baskets that are most like it.
+"""What is bought with an item or a cart, from the past baskets that had its items.
 
 Only purchases count, since the items that a visitor merely looks at in turn are mostly substitutes.
 """
@@ -11,27 +11,31 @@ from numba import njit
 from trierec.data.sequences import Sequences
 from trierec.inference.predictor import Predictor
 from trierec.inference.similar import alike
+from trierec.model import Model
 from trierec.scorers.evidence.history import SESSION
+from trierec.scorers.evidence.pairs import pair_scores
 from trierec.scorers.evidence.shortlists import top_of
 
 NEWEST = 1000
-"""Of the baskets that have an item, this many are looked at."""
+"""Of the baskets that have an item, this many vote."""
 
-NEAREST = 300
-"""The baskets that vote."""
+SIZE, HALF_LIFE, DAMPING = 0.5, 0.3, 0.1
+"""A basket's vote is divided by its size to the first power, and halves with each such share of all baskets after it.
+An item's votes are divided by its own baskets to the last power."""
 
-SIZE, SHARPNESS, RARITY = 0.5, 2.0, 0.5
-"""The powers of a basket's size, of its overlap with the cart, and of the rarity of each item that they share."""
+NEARBY = 0.1
+"""The weight of the live co-occurrence, which knows the newest events and what came close together in a basket."""
 
-HALF_LIFE = 0.2
-"""A basket's vote halves with each such share of all baskets after it."""
+SHARPNESS = 3
+"""The shares for each item of a cart are raised to this power, so that one firm bond beats many loose ones."""
 
-DAMPING = 0.0
-LIVE, POPULAR = 0.05, 1e-3
-"""The weights of the live co-occurrence and of popularity, which speak where the baskets are silent."""
+POPULAR = 1e-4
+"""The weight of popularity, which speaks where all else is silent."""
 
 STAND_INS = 5
 """An item that was never bought with anything borrows the baskets of this many that are like it."""
+
+_NONE = (np.zeros(0, np.int64), np.zeros(0, np.float32))
 
 
 class Baskets(NamedTuple):
@@ -39,12 +43,15 @@ class Baskets(NamedTuple):
 
     Attributes:
         items: Those of basket `n` are `items[starts[n]:starts[n + 1]]`. `first` divides `having` likewise.
+        votes: The weight of each basket. `damping` has a factor for each item.
     """
 
     starts: np.ndarray
     items: np.ndarray
     first: np.ndarray
     having: np.ndarray
+    votes: np.ndarray
+    damping: np.ndarray
 
     @classmethod
     def of(cls, purchases: Sequences, items: int, gap: float) -> "Baskets":
@@ -56,34 +63,29 @@ class Baskets(NamedTuple):
         bought, sizes = bought[sizes[numbers] > 1], sizes[sizes > 1]
         having = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[np.argsort(bought, kind="stable")]
         first = np.append(0, np.cumsum(np.bincount(bought, minlength=items)))
-        return cls(np.append(0, np.cumsum(sizes)), bought.astype(np.int32), first, having)
-
-    def votes(self, cart: np.ndarray, items: int) -> np.ndarray:
-        """Return each item's votes from the baskets that are most like a cart."""
-        found, weights = _overlaps(self, cart[cart < len(self.first) - 1], NEWEST, RARITY)
-        sizes, later = self.starts[found + 1] - self.starts[found], 1 - (found + 1) / max(len(self.starts) - 1, 1)
-        weights = weights**SHARPNESS / sizes**SIZE * 0.5 ** (later / HALF_LIFE)
-        nearest = top_of(weights, NEAREST)[0]
-        votes = _votes(self, found[nearest], weights[nearest], items)
-        votes[: len(self.first) - 1] /= (np.diff(self.first) + 1) ** DAMPING
-        return votes
+        votes = sizes**-SIZE * 0.5 ** (np.linspace(1, 0, len(sizes)) / HALF_LIFE)
+        damping = (np.bincount(bought, votes.repeat(sizes), items) + (votes.mean() if len(votes) else 1)) ** -DAMPING
+        return cls(np.append(0, np.cumsum(sizes)), bought.astype(np.int32), first, having, votes, damping)
 
 
 def together_scores(predictor: Predictor, cart: np.ndarray) -> np.ndarray:
     """Return each item's share of what is bought with a cart."""
     model, baskets = predictor.model, predictor.lasting(baskets_of)
-    votes = baskets.votes(cart, len(model.active))
-    if not votes.any() and model.content is not None:
-        stand_ins = top_of(
-            alike(model.content, cart, slice(len(baskets.first) - 1)), STAND_INS, np.diff(baskets.first) > 0
-        )
-        votes = baskets.votes(stand_ins[0], len(model.active))
-        votes[stand_ins[0]] = 0
-    scores = POPULAR * predictor.trending()
-    for weight, each in ((1.0, votes), (LIVE, model.cooccurrence(cart))):
-        each[cart] = 0
-        scores = scores + each * (weight / max(each.sum(), 1e-30))
-    return scores
+    bonds = _bonds(model, baskets, cart)
+    if not bonds.any() and model.content is not None and len(baskets.items):
+        sold = np.diff(baskets.first) > 0
+        stand_ins = top_of(alike(model.content, cart, slice(len(sold))), STAND_INS, sold)[0]
+        bonds = _bonds(model, baskets, stand_ins)
+        bonds[stand_ins] = 0
+    return _shares(bonds, predictor.trending())
+
+
+def _bonds(model: Model, baskets: Baskets, cart: np.ndarray) -> np.ndarray:
+    bonds, scratch = np.zeros(len(model.active), np.float32), np.zeros(len(model.active), np.float32)
+    for place, item in enumerate(cart.tolist()):
+        live = _NONE if model.tallies is None else pair_scores(model.tallies.pairs, cart[place : place + 1], 1.0)
+        _add_bonds(baskets, item, *live, bonds, scratch)
+    return bonds
 
 
 def baskets_of(predictor: Predictor) -> Baskets:
@@ -95,21 +97,35 @@ def baskets_of(predictor: Predictor) -> Baskets:
 
 
 @njit(cache=True, nogil=True)
-def _overlaps(baskets: Baskets, cart: np.ndarray, newest: int, rarity: float) -> tuple[np.ndarray, np.ndarray]:
-    overlaps = np.zeros(len(baskets.starts) - 1, np.float32)
-    for item in cart:
-        start, end = baskets.first[item], baskets.first[item + 1]
-        weight = (end - start + 1.0) ** -rarity
-        for basket in baskets.having[max(start, end - newest) : end]:
-            overlaps[basket] += weight
-    found = np.flatnonzero(overlaps)
-    return found, overlaps[found]
+def _add_bonds(
+    baskets: Baskets, item: int, nearby: np.ndarray, strengths: np.ndarray, bonds: np.ndarray, shares: np.ndarray
+) -> None:
+    """Add one item's bonds with all others. `shares` is all zeros before and after."""
+    start, end = (baskets.first[item], baskets.first[item + 1]) if item < len(baskets.damping) else (0, 0)
+    found, count, total, live = np.empty(len(shares), np.int32), 0, 0.0, 0.0
+    for basket in baskets.having[max(start, end - NEWEST) : end]:
+        for other in baskets.items[baskets.starts[basket] : baskets.starts[basket + 1]]:
+            if other != item:
+                if not shares[other]:
+                    found[count], count = other, count + 1
+                shares[other] += baskets.votes[basket] * baskets.damping[other]
+    for other in found[:count]:
+        total += shares[other]
+    for place, other in enumerate(nearby):
+        live += strengths[place] * (other != item)
+    total = total or 1.0
+    for place, other in enumerate(nearby):
+        if other != item and strengths[place] > 0:
+            if not shares[other]:
+                found[count], count = other, count + 1
+            shares[other] += NEARBY * total * strengths[place] / live
+    for other in found[:count]:
+        bonds[other] += (shares[other] / total) ** SHARPNESS
+        shares[other] = 0
 
 
 @njit(cache=True, nogil=True)
-def _votes(baskets: Baskets, voters: np.ndarray, weights: np.ndarray, items: int) -> np.ndarray:
-    votes = np.zeros(items, np.float32)
-    for number, basket in enumerate(voters):
-        for item in baskets.items[baskets.starts[basket] : baskets.starts[basket + 1]]:
-            votes[item] += weights[number]
-    return votes
+def _shares(bonds: np.ndarray, trending: np.ndarray) -> np.ndarray:
+    for item, bond in enumerate(bonds):
+        bonds[item] = (bond ** np.float32(1 / SHARPNESS) if bond else 0) + POPULAR * trending[item]
+    return bonds

@@ -22,6 +22,9 @@ TAUGHT_EPOCHS, TAUGHT_TARGETS = 6, 1_000_000
 DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
 """The same for a dense scorer or an item-ID baseline."""
 
+POWER, TAUGHT_POWER = 0.6, 0.45
+"""How fast the epochs fall past those sizes. A taught generator and its teacher start from fewer."""
+
 REAL_TIMES_FROM = 1e8
 """Smaller timestamps, which would lie before 1973, only number the events."""
 
@@ -62,7 +65,8 @@ def epochs_for(settings: Settings, generator: bool, targets: int, effort: float 
     epochs, budget = (GENERATOR_EPOCHS, GENERATOR_TARGETS) if generator else (DENSE_EPOCHS, DENSE_TARGETS)
     if generator and settings.model.item_vectors:
         epochs, budget = TAUGHT_EPOCHS, TAUGHT_TARGETS
-    wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** 0.6)
+    power = TAUGHT_POWER if settings.model.item_vectors else POWER
+    wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** power)
     return round(wanted) if wanted >= 1 else wanted
 
 

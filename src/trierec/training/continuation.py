@@ -18,13 +18,23 @@ from trierec.training.networks import NetworkTrainer
 RATE = 0.3
 """The learning rates, as a share of the first ones."""
 
+CATCH_UP_EVENTS, MOST_EPOCHS = 260_000, 4
 
-def gentler(settings: Settings, epochs: float) -> Settings:
+
+def gentler(settings: Settings, epochs: float, rate: float = RATE) -> Settings:
     """Return the settings with a short budget and lower rates."""
     changes: dict[str, Any] = dict.fromkeys(("model.epochs", "dense.epochs", "training.minutes"))
     changes |= {"training.epochs": epochs, "training.steps": {}}
-    changes |= {f"{name}.learning_rate": RATE * getattr(settings, name).learning_rate for name in ("training", "dense")}
+    changes |= {f"{name}.learning_rate": rate * getattr(settings, name).learning_rate for name in ("training", "dense")}
     return override(settings, changes)
+
+
+def catching_up(settings: Settings, events: int) -> Settings:
+    """Return the settings for learning the held-out events. A small log, of which they are much, affords more."""
+    epochs = float(
+        np.clip(CATCH_UP_EVENTS / events, 1, min(MOST_EPOCHS, max(settings.training.epochs or MOST_EPOCHS, 1)))
+    )
+    return gentler(settings, round(epochs), RATE * round(epochs) ** 0.5)
 
 
 def continued(

@@ -27,14 +27,12 @@ from trierec.semantic_ids.content import Content, Features
 from trierec.training import processes
 from trierec.training.budget import Clock, follow_data
 from trierec.training.checkpoints import Checkpoints
-from trierec.training.continuation import continued, gentler, recounted
+from trierec.training.continuation import catching_up, continued, recounted
 from trierec.training.networks import NetworkTrainer
 from trierec.training.scorers import DENSE_KINDS, ScorerTrainer, further_scorers
 from trierec.training.weighting import fit_weighting
 from trierec.updates.cold_start import with_cold_start
 from trierec.updates.live_rows import LiveRows
-
-CATCH_UP_EPOCHS = 1
 
 
 def fit(
@@ -92,7 +90,7 @@ def fit(
     )
     whole, tested = model, with_cold_start(_as_of(model, dataset, split.cuts[:, 0]))
     results, ranked = processes.from_leader(lambda: measure(tested.fusion, split, progress))
-    learned, short = split.cuts[:, 0], gentler(settings, CATCH_UP_EPOCHS)
+    learned, short = split.cuts[:, 0], catching_up(settings, len(split.sequences.items))
     if clock is not None:
         short = override(short, {"training.minutes": clock.take("catch-up") / 60 or None})
 

@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from trierec.config.settings import Settings
 from trierec.data.splits import Queries, Split, repeats, requests_at
 from trierec.devices import seeded
+from trierec.evaluation.metrics import DEPTH
 from trierec.progress import Progress
 from trierec.ranking.evidence_fusion import EvidenceFusion
 from trierec.ranking.weighting import Weighting
@@ -44,7 +45,7 @@ class Example:
     Attributes:
         prior: `[places]`, like `targets` and `unseen`.
         features: `[places, features]`.
-        targets: The share of the answer at each place, times the example's weight.
+        targets: The items of the answer at each place, times the example's weight.
         unseen: The places that are left when the user's own items are dropped.
     """
 
@@ -108,9 +109,9 @@ def _examples(
         wanted = queries.targets[row]
         hits = torch.isin(found.items[row, keep].cpu(), torch.from_numpy(wanted))
         if hits.any() or torch.rand(()) < MISSES_KEPT:
-            targets = (
-                torch.cat([len(wanted) - hits.sum()[None], hits]) / len(wanted) / (1 if hits.any() else MISSES_KEPT)
-            )
+            # As in NDCG@10, each item of a basket counts in full, up to ten.
+            weight = min(DEPTH / len(wanted), 1) / (1 if hits.any() else MISSES_KEPT)
+            targets = torch.cat([len(wanted) - hits.sum()[None], hits]) * weight
             own = (prior[row, keep], features[row, keep].half(), unseen[row, keep])
             first = (rest[row, None], own[1].new_zeros(1, features.shape[2]), keep.new_ones(1))
             joined = [torch.cat(pair).cpu() for pair in zip(first, own, strict=True)]

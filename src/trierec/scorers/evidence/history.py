@@ -1,4 +1,4 @@
-"""What a user's own events say: about the request as a whole, and about the items that they had before."""
+"""One user's events, and what they say about the items that the user had before."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -32,26 +32,6 @@ def histories_in(batch: Sequences) -> Iterator[History]:
     for row in range(len(batch)):
         events, at = slice(*batch.offsets[row : row + 2]), np.nan if batch.at is None else float(batch.at[row])
         yield History(batch.items[events], batch.times[events], batch.event_types[events], at)
-
-
-def profiles(history: History, decay: float, types: int) -> np.ndarray:
-    """Weigh the events in several ways, `[events, 5 + types]`.
-
-    The ways are: the last event alone, the one before it, by recency, all alike, by nearness in time, and by recency
-    within each type.
-    """
-    ages = np.arange(len(history.items))[::-1]
-    recency, nearness = decay**ages, 1 / (1 + (history.times[-1] - history.times) / SESSION)
-    by_type = recency[:, None] * (history.types[:, None] == np.arange(types))
-    return np.column_stack([ages == 0, ages == 1, recency, np.ones(len(ages)), nearness, by_type]).astype(np.float32)
-
-
-def request_features(history: History, types: int) -> np.ndarray:
-    """Return the history's length and pace, the time since its last event, and that event's type, `[5 + types]`."""
-    times, timed = history.times, not np.isnan(history.at)
-    gap, step = max(history.at - times[-1], 0.0) if timed else 0.0, times[-1] - times[-2:][0]
-    lengths = (len(times), len(times) - np.searchsorted(times, times[-1] - SESSION))
-    return np.concatenate([[timed], np.log1p([gap, step, *lengths]), history.types[-1] == np.arange(types)])
 
 
 def habit_features(history: History, types: int) -> tuple[np.ndarray, np.ndarray]:

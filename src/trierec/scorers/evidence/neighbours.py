@@ -9,6 +9,7 @@ from numba import njit
 from trierec.config.settings import Settings
 from trierec.errors import TrieRecError
 from trierec.scorers.catalogue import Catalogue
+from trierec.scorers.evidence.shortlists import distinct
 from trierec.semantic_ids.similarity import comparable, most_similar, similarity
 
 SOURCES = 5
@@ -51,13 +52,13 @@ class Neighbours:
     def features(self, history: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Return the score, and the similarity to the last item, the one before, the nearest, the recent and all."""
         self.find(history := history[-self.settings.history :])
-        alike = similarity(self.content[items], self.content[history])
+        alike = similarity(self.content.take(items, 0), self.content.take(history, 0))
         return _summarise(alike, self.closest[history], self.settings.content_temperature)
 
     def near(self, history: np.ndarray) -> np.ndarray:
         """Return the neighbours of a history's newest items, ascending."""
-        self.find(history := history[-self.settings.history :])
-        return np.unique(self.table[history[-SOURCES:]]).astype(np.int64)
+        self.find(newest := history[-min(self.settings.history, SOURCES) :])
+        return distinct(self.table[newest])
 
     def reasons(self, items: np.ndarray, others: np.ndarray) -> dict[str, np.ndarray]:
         """Return how like each other item each item is, if it is among that one's neighbours."""

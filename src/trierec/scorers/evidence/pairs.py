@@ -45,11 +45,12 @@ def no_pairs(items: int, slots: int) -> Pairs:
 @njit(cache=True)
 def find(neighbours: np.ndarray, item: int, neighbour: int) -> int:
     """Return the slot of a pair in the item's row, or -1."""
-    first = neighbour % (neighbours.shape[1] // WAYS) * WAYS
-    for slot in range(first, first + WAYS):
-        if neighbours[item, slot] == neighbour:
-            return slot
-    return -1
+    first = np.uint32(neighbour) % np.uint32(neighbours.shape[1] // WAYS) * WAYS
+    ways, found = neighbours[item, first : first + WAYS], np.int32(-1)
+    # Without an early exit, all ways are compared at once.
+    for way in range(WAYS):
+        found = max(found, np.int32(way) if ways[way] == np.int32(neighbour) else np.int32(-1))
+    return np.int64(first) + found if found >= 0 else -1
 
 
 @njit(cache=True)
@@ -133,19 +134,3 @@ def weights_between(pairs: Pairs, items: np.ndarray, history: np.ndarray) -> np.
                 for direction in range(3):
                     found[row, column, direction] = pairs.weights[source, slot, direction]
     return found
-
-
-def pair_features(pairs: Pairs, items: np.ndarray, history: np.ndarray, profiles: np.ndarray) -> np.ndarray:
-    """Return the co-occurrence of some items with a history, in several ways of weighing its events.
-
-    Args:
-        profiles: The weight of each event of the history in each of those ways, `[history, profiles]`.
-
-    Returns:
-        `[items, 3 * profiles + 4]`.
-    """
-    weights = weights_between(pairs, items, history)
-    scaled = profiles / np.sqrt(pairs.events[history] + 1)[:, None]
-    sums = (weights.transpose(0, 2, 1).reshape(-1, len(history)) @ scaled).reshape(len(items), 3 * scaled.shape[1])
-    sources = np.count_nonzero(weights[..., AFTER] + weights[..., BEFORE], axis=1)
-    return np.log1p(np.column_stack([30 * sums, weights[:, -1], sources]))

@@ -10,6 +10,7 @@ from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.scorers.catalogue import RELATED, Catalogue
 from trierec.scorers.evidence import history as own
+from trierec.scorers.evidence.features import fill_pairs, fill_request, fill_trends, pair_width
 from trierec.scorers.evidence.history import History
 from trierec.scorers.evidence.pairs import (
     AFTER,
@@ -17,14 +18,13 @@ from trierec.scorers.evidence.pairs import (
     Pairs,
     count_pairs,
     no_pairs,
-    pair_features,
     pair_scores,
     slots_for,
     weights_between,
 )
-from trierec.scorers.evidence.shortlists import top_unseen
+from trierec.scorers.evidence.shortlists import distinct, top_unseen
 from trierec.scorers.evidence.timeline import Counted, Timeline
-from trierec.scorers.evidence.trends import Trends, count_trends, leading, no_trends, present, trend_features
+from trierec.scorers.evidence.trends import Trends, count_trends, leading, no_trends, present
 
 if TYPE_CHECKING:
     from trierec.ranking.cold_start import ColdStart
@@ -91,7 +91,7 @@ class Tallies:
     def read(self, history: History, proposed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the items that others proposed for one history or that the counts put forward, and their features."""
         self._advance(history)
-        recent, count, seen = history.newest(self.history), self.settings.candidates, np.unique(history.items)
+        recent, count, seen = history.newest(self.history), self.settings.candidates, distinct(history.items)
         lists = [proposed]
         if "cooccurrence" in self.sources:
             lists.append(top_unseen(*pair_scores(self.pairs, recent.items, self.settings.age_decay), 0.0, seen, count))
@@ -100,24 +100,24 @@ class Tallies:
         if "repeats" in self.sources:
             past, habits = own.habit_features(history.newest(own.OWN_PAST), self.types)
             lists.append(past[np.argsort(-habits[:, 0], kind="stable")[: 2 * count]])
-        items = np.unique(np.concatenate(lists))
+        items, events = distinct(np.concatenate(lists)), self.pairs.events
 
-        events = self.pairs.events
-        request = np.append(own.request_features(history, self.types), np.log1p(events[history.items[-1]]))
-        columns = [np.broadcast_to(request, (len(items), len(request))), np.log1p(events[items])]
+        request = 7 + self.types
+        paired = request + pair_width(self.types) * ("cooccurrence" in self.sources)
+        repeated = paired + (9 + self.types) * ("repeats" in self.sources)
+        features = np.zeros((len(items), repeated + self.trend_columns), np.float32)
+        last = (int(history.items[-1]), history.times, int(history.types[-1]), float(history.at))
+        fill_request(features[:, :request], events, items, *last)
         if "cooccurrence" in self.sources:
-            profiles = own.profiles(recent, self.settings.age_decay, self.types)
-            columns.append(pair_features(self.pairs, items, recent.items, profiles))
+            fill_pairs(features[:, request:paired], self.pairs, items, *recent[:3], self.settings.age_decay)
         if "repeats" in self.sources:
             places = np.searchsorted(past, items).clip(max=len(past) - 1)
-            columns.append(habits[places] * (past[places] == items)[:, None])
-            columns.append((self.pairs.repeats[items] + 1) / (events[items] + 4))
-            columns.append(np.full(len(items), len(past) / min(len(history.items), own.OWN_PAST)))
+            features[:, paired : repeated - 2] = habits[places] * (past[places] == items)[:, None]
+            features[:, repeated - 2] = (self.pairs.repeats[items] + 1) / (events[items] + 4)
+            features[:, repeated - 1] = len(past) / min(len(history.items), own.OWN_PAST)
         if trending:
-            columns += [np.ones(len(items)), trend_features(self.trends, items)]
-        else:
-            columns.append(np.zeros((len(items), self.trend_columns)))
-        return items, np.column_stack(columns).astype(np.float32)
+            fill_trends(features[:, repeated:], self.trends, items)
+        return items, features
 
     def read_with_cold(
         self, history: History, proposed: np.ndarray, cold: "ColdStart | None"
@@ -164,8 +164,9 @@ class Tallies:
 
     def reasons(self, items: np.ndarray, others: np.ndarray) -> dict[str, np.ndarray]:
         """Return how often each item follows each other one, and comes before it."""
-        weights = weights_between(self.pairs, items, others) / np.sqrt(self.pairs.events[others] + 1)[:, None]
-        often = np.tanh(weights * (weights_between(self.pairs, items, others) >= OFTEN))
+        counted = weights_between(self.pairs, items, others)
+        weights = counted / np.sqrt(self.pairs.events[others] + 1)[:, None]
+        often = np.tanh(weights * (counted >= OFTEN))
         rare = np.tanh(weights[..., AFTER] + weights[..., BEFORE]) / 100
         return {"often follows": often[..., AFTER], "often comes before": often[..., BEFORE] / 4, RELATED: rare}
 

@@ -113,10 +113,3 @@ def leading(trends: Trends, seen: np.ndarray, count: int) -> np.ndarray:
             if is_unseen or place < count:
                 found[size], size = item, size + 1
     return found[:size]
-
-
-def trend_features(trends: Trends, items: np.ndarray) -> np.ndarray:
-    """Return whether items have events yet, their age, their idle time and their counts, `[items, 3 + counts]`."""
-    counts = np.exp(trends.keys[:, items] - trends.rates[:, None] * trends.clock[0])
-    ages = np.maximum(present(trends.clock) - trends.spans[:, items], 0)
-    return np.vstack([~np.isnan(ages[0]), np.log1p(np.nan_to_num(ages) / 60), np.log1p(10 * counts)]).T
