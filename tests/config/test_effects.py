@@ -219,8 +219,9 @@ def outcome_of(settings):
 
 
 def test_every_setting_has_a_case():
+    """`search.compiled` must change no list, which the tests of the twins check."""
     keys = {key for key in flatten(Settings().model_dump()) if key.startswith(SECTIONS)}
-    assert keys == CASES.keys() | READING.keys()
+    assert keys - {"search.compiled"} == CASES.keys() | READING.keys()
 
 
 @pytest.mark.parametrize("base", [COUNTER, DENSE, GENERATOR, FUSED], ids=["counter", "dense", "generator", "fused"])

@@ -74,7 +74,7 @@ def test_a_row_trains_one_network_once_and_keeps_no_places_for_cold_items(data, 
     assert model.weighting is None and not model.results["refitted"] and not model.results["exact"]
     unsold = model.items["item_id"].str[1:].astype(int).to_numpy() >= 40
     assert unsold.sum() == 20
-    assert unsold[list(model.users.ranked["seen_kept"].explode())].mean() < 0.02
+    assert model.cold is None
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trierec.errors import TrieRecError
-from trierec.semantic_ids.collisions import adopt_ids, separate
+from trierec.semantic_ids.collisions import WIDEST, adopt_ids, narrowed, separate
+from trierec.semantic_ids.trie import Trie
 
 prefix_lists = st.lists(st.tuples(st.integers(0, 2), st.sampled_from([0, 1, 2**62])), min_size=1, max_size=40)
 
@@ -51,3 +52,14 @@ def test_a_table_with_repeats_gets_a_level_and_then_round_trips():
 def test_a_malformed_table_is_refused(table):
     with pytest.raises(TrieRecError, match="integers from zero up"):
         adopt_ids(table, None)
+
+
+@given(st.integers(0, 3000), st.integers(0, 600), st.integers(1, 3))
+def test_no_node_stays_wide_and_only_the_overflow_moves(same, old, levels):
+    prefixes = np.random.default_rng(0).integers(4, size=(old + same + 1, levels))
+    prefixes[old:] = 1
+    earlier = narrowed(separate(prefixes[:old], None)) if old else np.zeros((0, levels + 1), np.int64)
+    codes = np.vstack([earlier, separate(prefixes[old:], None, taken=earlier)])
+    spread = narrowed(codes, old)
+    assert Trie(spread).child_count.max() <= WIDEST
+    assert ((spread != codes).any(1) == (codes[:, -1] >= WIDEST)).all()

@@ -107,3 +107,25 @@ def test_a_full_queue_refuses_at_once_and_recovers(saved, monkeypatch):
     refused, *later = asyncio.run(scene())
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
     assert [reply.status_code for reply in later] == [200, 200]
+
+
+def test_a_request_whose_client_has_gone_is_not_answered(saved, monkeypatch):
+    bench, sent = Bench(saved, monkeypatch), []
+    messages = [{"type": "http.request", "body": b'{"user_id": "u1"}'}, {"type": "http.disconnect"}]
+    scope = {"type": "http", "method": "POST", "path": "/recommend", "headers": [], "query_string": b""}
+
+    async def receive():
+        return messages.pop(0)
+
+    async def send(message):
+        sent.append(message)
+
+    async def scenario():
+        async with bench.held():
+            await bench.app(scope, receive, send)
+            last = bench.post({"user_id": "u2"})
+            bench.released.set()
+            assert (await last).status_code == 200
+
+    asyncio.run(scenario())
+    assert (sent[0]["status"], bench.sizes) == (499, [1, 1])

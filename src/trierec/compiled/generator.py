@@ -100,7 +100,7 @@ class GeneratorTwin:
         columns = (trie.code, trie.first_child, trie.child_count, trie.leaves[trie.first_leaf], trie.leaf_count)
         nodes = np.column_stack([*columns, trie.first_leaf, np.where(several, np.cumsum(several) - 1, -1)])
         prior = self.settings.popularity_prior * np.log(mass[trie.first_leaf + trie.leaf_count] - mass[trie.first_leaf])
-        vectors = np.require(vectors, np.float32, "CW")
+        vectors = np.require(vectors, np.float32, ["C", "W"])
         means = _means(vectors, counts + 1.0, trie.leaves, trie.first_leaf[several], trie.leaf_count[several])
         self.trie = Tree(trie.codes, trie.paths, nodes.astype(np.int32), prior.astype(np.float32), vectors, means)
         self.counts, self._order, self._leaves = counts, trie.leaves, nodes[trie.paths[:, -1], FIRST_LEAF]

@@ -16,6 +16,8 @@ from numba.extending import intrinsic
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
 
 ROWS = 4
+LINE = 16
+"""The numbers in a line of the cache."""
 
 
 def _tile(lanes: int) -> Callable[..., None]:
@@ -25,6 +27,8 @@ def _tile(lanes: int) -> Callable[..., None]:
         left, right, out = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3))
         row, column = arguments[3:]
         vector, flags = ir.VectorType(ir.FloatType(), lanes), ("contract",)
+        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        prefetch = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
         count, inner = cgutils.unpack_tuple(builder, left.shape)
 
         def address(array: Any, first: Any, second: Any, kind: Any) -> Any:
@@ -39,6 +43,10 @@ def _tile(lanes: int) -> Callable[..., None]:
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
         with cgutils.for_range(builder, inner) as loop:
             values = builder.load(address(right, loop.index, column, vector), align=4)
+            # The weights seldom stay in the cache between requests, and the processor cannot foresee the next tile's.
+            for ahead in range(lanes, 2 * lanes, LINE):
+                place = address(right, loop.index, builder.add(column, column.type(ahead)), cgutils.int8_t)
+                builder.call(prefetch, [place, *map(cgutils.int32_t, (0, 2, 1))])
             for each, total in zip(rows, sums, strict=True):
                 factor = builder.load(address(left, each, loop.index, ir.FloatType()))
                 factors = builder.insert_element(vector(None), factor, cgutils.int32_t(0))

@@ -120,7 +120,8 @@ class CompiledRanker:
             self.settings.candidates,
             len(tallies.counts),
         )
-        states, proposals, lists, leaders = {}, {}, [NOTHING], None
+        states: dict[str, Any] = {}
+        proposals, lists, leaders = {}, [NOTHING], None
         for name, twin in self.networks.items() if networks else ():
             if isinstance(twin, GeneratorTwin):
                 states[name] = twin.read(read)

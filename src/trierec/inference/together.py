@@ -84,7 +84,7 @@ def _bonds(model: Model, baskets: Baskets, cart: np.ndarray) -> np.ndarray:
     bonds, scratch = np.zeros(len(model.active), np.float32), np.zeros(len(model.active), np.float32)
     for place, item in enumerate(cart.tolist()):
         live = _NONE if model.tallies is None else pair_scores(model.tallies.pairs, cart[place : place + 1], 1.0)
-        _add_bonds(baskets, item, *live, bonds, scratch)
+        _add_bonds(baskets, item, live[0], live[1], bonds, scratch)
     return bonds
 
 

@@ -34,7 +34,9 @@ class CompiledFusion(EvidenceFusion):
 
     def gather(self, histories: Sequences, networks: bool) -> Candidates:
         rows = [self.compiled.candidates(each, networks) for each in histories_in(histories)]
-        items, learned, evidence = (_padded([row[field] for row in rows]) for field in range(3))
+        items, learned, evidence = (
+            _padded([getattr(row, name) for row in rows]) for name in ("items", "learned", "evidence")
+        )
         return Candidates(
             items, _padded([np.ones(len(row.items), bool) for row in rows]), learned[..., 0], learned, evidence
         )

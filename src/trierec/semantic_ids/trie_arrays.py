@@ -50,4 +50,4 @@ def trie_arrays(table: np.ndarray) -> TrieArrays:
         "first_leaf": np.append(0, first_leaf),
         "leaf_count": np.bincount(paths.ravel()),
     }
-    return TrieArrays(**{name: np.require(each, np.int64, "CW") for name, each in arrays.items()})
+    return TrieArrays(**{name: np.require(each, np.int64, ["C", "W"]) for name, each in arrays.items()})

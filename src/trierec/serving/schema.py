@@ -283,9 +283,11 @@ def body_schema(kind: type[BaseModel]) -> dict[str, Any]:
     """Return the OpenAPI description of a request's body, for a route that reads its own."""
     whole = kind.model_json_schema() | {"examples": [_EXAMPLES[kind.__name__]]}
     parts = whole.pop("$defs", {})
-    schema = json.loads(
-        json.dumps(whole), object_hook=lambda each: parts[str(each["$ref"]).split("/")[-1]] if "$ref" in each else each
-    )
+
+    def inline(node: Any) -> Any:
+        return parts[node["$ref"].split("/")[-1]] if "$ref" in node else node
+
+    schema = json.loads(json.dumps(whole), object_hook=inline)
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 

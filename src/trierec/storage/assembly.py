@@ -32,10 +32,9 @@ def assemble(
         own, state = under(arrays, f"{name}/scorer/"), under(arrays, f"{name}/tokenizer/")
         build = TWINS[entry["kind"]].load if twins else partial(_scorer, name, entry["kind"], device or "cpu")
         scorers[name] = build(settings, Catalogue(own["counts"], users, content), own)
-        tokenizer = partial(_tokenizer, settings, state)
-        origins[name] = Origin(
-            entry["kind"], entry["source"], (_Later(tokenizer) if twins else tokenizer()) if state else None
-        )
+        make = partial(_tokenizer, settings, state)
+        tokenizer: Any = None if not state else _Later(make) if twins else make()
+        origins[name] = Origin(entry["kind"], entry["source"], tokenizer)
     if not weighting:
         return scorers, origins, None
     return scorers, origins, WeightingTwin(weighting) if twins else _weighting(weighting, device or "cpu")

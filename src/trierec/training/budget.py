@@ -1,8 +1,6 @@
 """How long each scorer trains, and the settings that follow from the shape of the data."""
 
 import math
-import time
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -54,6 +52,7 @@ def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     chosen = {key: value for key, value in chosen.items() if _get(tree, key) is None}
     if minutes := settings.training.minutes:
         most = max(round(minutes * EXAMPLES_PER_MINUTE), 500)
+        chosen["training.validation_users"] = min(settings.training.validation_users, most // 4)
         chosen |= {key: min(_get(tree, key), most) for key in ("ensemble.validation_users", "evidence.replayed_events")}
     return override(settings, chosen)
 
@@ -68,31 +67,6 @@ def epochs_for(settings: Settings, generator: bool, targets: int, effort: float 
     power = TAUGHT_POWER if settings.model.item_vectors else POWER
     wanted = effort * min(epochs, epochs * (budget / epochs / targets) ** power)
     return round(wanted) if wanted >= 1 else wanted
-
-
-@dataclass
-class Clock:
-    """Shares out a time budget. What one scorer leaves or overruns goes to, or comes from, those after it.
-
-    Attributes:
-        seconds: The budget, which runs from `started`.
-        claims: The weight of each scorer that is still to train.
-    """
-
-    seconds: float
-    started: float = field(default_factory=time.monotonic)
-    claims: dict[str, float] = field(default_factory=dict)
-
-    def share_out(self, claims: dict[str, float]) -> None:
-        """Name the scorers. If encoding the text has used up the budget, training still gets a quarter of it."""
-        self.claims = claims
-        self.started = max(self.started, time.monotonic() - 0.75 * self.seconds)
-
-    def take(self, name: str) -> float:
-        """Return the seconds for a scorer's steps. A fifth of the time left is kept for validation and the test."""
-        claim = self.claims.pop(name, 1.0)
-        left = self.started + self.seconds - time.monotonic()
-        return 0.8 * max(left, 0.02 * self.seconds) * claim / (claim + sum(self.claims.values()))
 
 
 def _get(tree: dict, key: str) -> Any:

@@ -11,8 +11,8 @@ from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.model import Model
 from trierec.progress import Progress
-from trierec.training.budget import Clock
 from trierec.training.checkpoints import Checkpoints
+from trierec.training.clock import Clock
 from trierec.training.networks import NetworkTrainer
 
 RATE = 0.3
@@ -59,7 +59,7 @@ def continued(
     types, minutes = EventTypes.of(settings.data), settings.training.minutes
     clock = Clock(60 * minutes) if minutes else None
     if clock is not None:
-        clock.share_out({name: 1.0 for name, scorer in model.scorers.items() if scorer.learns})
+        clock.claims = {name: 1.0 for name, scorer in model.scorers.items() if scorer.learns}
     lesson, events = types.positive(events.take(rows, starts[rows])), types.positive(events)
     trainer = NetworkTrainer(settings, lesson, None, seed, progress, clock, checkpoints)
     catalogue = replace(

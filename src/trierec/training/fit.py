@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from trierec.data.dataset import Dataset
 from trierec.data.ids import spell
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
+from trierec.evaluation.ranking import top_items
 from trierec.evaluation.replay import replay
 from trierec.evaluation.results import measure
 from trierec.model import Model, Users
@@ -25,14 +27,18 @@ from trierec.scorers.catalogue import COUNTS
 from trierec.scorers.registry import scorer_class
 from trierec.semantic_ids.content import Content, Features
 from trierec.training import processes
-from trierec.training.budget import Clock, follow_data
+from trierec.training.budget import follow_data
 from trierec.training.checkpoints import Checkpoints
+from trierec.training.clock import Clock
 from trierec.training.continuation import catching_up, continued, recounted
 from trierec.training.networks import NetworkTrainer
 from trierec.training.scorers import DENSE_KINDS, ScorerTrainer, further_scorers
 from trierec.training.weighting import fit_weighting
 from trierec.updates.cold_start import with_cold_start
 from trierec.updates.live_rows import LiveRows
+
+FEWEST_TESTED = 300
+"""Under a time budget, the test has at least this many users."""
 
 
 def fit(
@@ -48,13 +54,32 @@ def fit(
     checkpoints: Checkpoints | None = None,
 ) -> Model:
     """Train the scorers, learn their weighting on validation, test, and then catch up on the held-out events."""
+    clock = Clock(60 * asked.training.minutes) if asked.training.minutes else None
+    if clock is not None:
+        clock.check(len(dataset.split.sequences.items), len(dataset.items))
+    with clock.sparing_compilation() if clock else nullcontext():
+        return _fit(dataset, content, asked, preset, method, seed, device, progress, checkpoints, clock)
+
+
+def _fit(
+    dataset: Dataset,
+    content: Content,
+    asked: Settings,
+    preset: str,
+    method: str | None,
+    seed: int,
+    device: torch.device,
+    progress: Progress,
+    checkpoints: Checkpoints | None,
+    clock: Clock | None,
+) -> Model:
     settings, split, started = follow_data(asked, dataset), dataset.split, time.time()
-    clock = Clock(60 * settings.training.minutes) if settings.training.minutes else None
     readers = [kind for kind in further_scorers(settings, True) if scorer_class(kind).reads_content]
     if not (settings.ensemble.tries or settings.ensemble.dense or readers):
         content = Content([])
     settings = override(settings, content.chosen(dataset.items, settings.text))
-    content = content.encoded(dataset.items, settings.text, str(device), progress)
+    with clock.encoding(progress) if clock else nullcontext(progress) as encoding:
+        content = content.encoded(dataset.items, settings.text, str(device), encoding)
     features, training = Features.of(content), split.types.positive(split.training)
     networks = NetworkTrainer(settings, training, split.validation, seed, progress, clock, checkpoints)
     trainer = ScorerTrainer(networks, dataset.items, content, features, device)
@@ -89,6 +114,13 @@ def fit(
         log=networks.log,
     )
     whole, tested = model, with_cold_start(_as_of(model, dataset, split.cuts[:, 0]))
+    if clock is not None:
+        clock.claims.pop("weighting", None)
+        seconds = clock.take("test")
+        if method is None and asked.search.test_users == Settings().search.test_users:
+            users = {"search.test_users": processes.from_leader(lambda: _affordable_users(tested, split, seconds))}
+            whole, tested = (replace(each, settings=override(settings, users)) for each in (whole, tested))
+            whole = replace(whole, automatic=whole.automatic | {"search.test_users": asked.search.test_users})
     results, ranked = processes.from_leader(lambda: measure(tested.fusion, split, progress))
     learned, short = split.cuts[:, 0], catching_up(settings, len(split.sequences.items))
     if clock is not None:
@@ -108,6 +140,17 @@ def fit(
     if settings.training.catch_up:
         model = replace(caught_up(model, split.sequences, "catch-up"), results=results | {"refitted": True})
     return with_cold_start(model)
+
+
+def _affordable_users(model: Model, split: Split, seconds: float) -> int:
+    """Return how many test users fit into some seconds, having timed a few of the validation's."""
+    sample, most = split.validation.sample(FEWEST_TESTED // 3), model.settings.search.test_users
+    started = time.monotonic()
+    top_items(model.fusion, sample.histories, [True, False])
+    spent = time.monotonic() - started
+    # The measure of diversity, and the sample itself, come out of the same seconds.
+    users = max(int(len(sample) * seconds / spent) - 2 * FEWEST_TESTED, FEWEST_TESTED)
+    return most if users >= min(len(split.test), most) else users
 
 
 def _as_of(model: Model, dataset: Dataset, ends: np.ndarray) -> Model:

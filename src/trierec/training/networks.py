@@ -20,8 +20,9 @@ from trierec.ranking.fusion import FUSED
 from trierec.ranking.weighted_sum import WeightedSum
 from trierec.scorers.base import Scorer
 from trierec.training.batching import Batcher
-from trierec.training.budget import Clock, epochs_for
+from trierec.training.budget import epochs_for
 from trierec.training.checkpoints import Checkpoints, State
+from trierec.training.clock import Clock
 from trierec.training.loop import Plan, train
 from trierec.training.processes import from_leader
 from trierec.training.steps import seconds_per_step
@@ -94,7 +95,9 @@ class NetworkTrainer:
             return settings.steps.get(name) or max(round(epochs * batcher.steps_per_epoch), 1)
         seconds = clock.take(name)
         if state is None:
-            affordable = seconds / seconds_per_step(objective, batcher, settings)
+            affordable = max(0.9 * seconds, seconds - 1) / seconds_per_step(
+                objective, batcher, settings, min(seconds / 10, 1)
+            )
             most = epochs_for(self.settings, scorer.generates, 1, scorer.effort) * batcher.steps_per_epoch
             self.steps[name] = from_leader(lambda: max(round(min(affordable, most)), 1))
         else:

@@ -92,10 +92,10 @@ class ScorerTrainer:
                 raise TrieRecError(problem)
             logger.warning("%s", problem)
         if self.networks.clock is not None:
-            later = dict.fromkeys(
-                ["weighting"] * (COUNTS in others) + ["catch-up"] * self.settings.training.catch_up, 0.5
+            later = ["weighting"] * (COUNTS in others) + ["test"] + ["catch-up"] * self.settings.training.catch_up
+            self.networks.clock.claims = (
+                dict.fromkeys(names, 2.0) | dict.fromkeys(dense, 1.0) | dict.fromkeys(later, 0.5)
             )
-            self.networks.clock.share_out(dict.fromkeys(names, 2.0) | dict.fromkeys(dense, 1.0) | later)
         scorers: dict[str, Scorer] = {}
         origins: dict[str, Origin] = {}
         for name, source, twin in zip(names, sources, twins, strict=True):

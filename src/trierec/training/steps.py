@@ -73,11 +73,11 @@ class Stepper:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": states})
 
 
-def seconds_per_step(model: nn.Module, batcher: Batcher, settings: TrainingSettings) -> float:
-    """Time steps for about a second, and leave the weights and the random state as they were."""
+def seconds_per_step(model: nn.Module, batcher: Batcher, settings: TrainingSettings, span: float = 1.0) -> float:
+    """Time steps for about `span` seconds, and leave the weights and the random state as they were."""
     step, seconds = Stepper(model.train(), settings), list[float]()
     with seeded(0, device=step.device):
-        while processes.from_leader(lambda: len(seconds) < 3 or (len(seconds) < 30 and sum(seconds[1:]) < 1)):
+        while processes.from_leader(lambda: len(seconds) < 3 or (len(seconds) < 30 and sum(seconds[1:]) < span)):
             started = time.perf_counter()
             step(batcher.batch(len(seconds) % batcher.steps_per_epoch), rate=0.0)
             seconds.append(time.perf_counter() - started)

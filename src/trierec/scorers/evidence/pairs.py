@@ -50,7 +50,7 @@ def find(neighbours: np.ndarray, item: int, neighbour: int) -> int:
     # Without an early exit, all ways are compared at once.
     for way in range(WAYS):
         found = max(found, np.int32(way) if ways[way] == np.int32(neighbour) else np.int32(-1))
-    return np.int64(first) + found if found >= 0 else -1
+    return int(first) + int(found) if found >= 0 else -1
 
 
 @njit(cache=True)

@@ -194,12 +194,6 @@ class Tallies:
         """Build the counts again. They are copies, since events change them."""
         self = cls(settings, catalogue)
         pairs = Pairs(*(np.array(arrays[name]) for name in Pairs._fields))
-        if "leaders" not in arrays:  # TEMPORARY
-            arrays = arrays | {
-                "leaders": np.argsort(-arrays["keys"][: len(settings.evidence.half_lives)], axis=1)[:, :256].astype(
-                    np.int32
-                )
-            }
         self.trends = Trends(*(np.array(arrays[name]) for name in Trends._fields))
         self.pairs = pairs._replace(weights=np.zeros((*pairs.neighbours.shape, 3), np.float32))
         self.pairs.weights[pairs.neighbours >= 0] = pairs.weights
