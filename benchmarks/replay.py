@@ -45,9 +45,9 @@ def accuracy(args):
     record(args.out, "validation" if args.validation else "replays", f"{args.data_set}.{args.seed}", result)
 
 
-def generated(count, start, random):
+def generated(count, start, random, users=20_000):
     items = (12_000 * random.random(count) ** 2).astype(int)
-    users = random.integers(20_000, size=count)
+    users = random.integers(users, size=count)
     return pd.DataFrame({"user_id": [f"u{n}" for n in users], "item_id": [f"i{n}" for n in items]}).assign(
         timestamp=start + np.arange(count)
     )

@@ -9,9 +9,10 @@ import shops
 from report.pages import load, text_of
 
 from trierec import Recommender
+from trierec.config.settings import TRE_GAIN
 from trierec.progress import silent
 from trierec.report import biases, catalogue, scoreboard, write_report
-from trierec.scorers.generator.encodings.tre import GAIN, Tre
+from trierec.scorers.generator.encodings.tre import Tre
 
 REASON = "(?:often follows|often comes before|like|related to) "
 
@@ -138,5 +139,5 @@ def test_tre_cells_are_the_entries_of_their_triples(model):
         assert set(cells) == set(map(tuple, tre.triples.flatten(1).T.tolist()))
         assert shown.largest > 0
         for triple, values in cells.items():
-            heads = (GAIN * tre.table[triple]).tolist()
+            heads = (TRE_GAIN * tre.table[triple]).tolist()
             assert values == pytest.approx([np.mean(heads), *heads], abs=1e-6)

@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from trierec import TrieAbsoluteEncoding, TrieRelativeEncoding
+from trierec.config.settings import TRE_GAIN
 from trierec.devices import seeded
-from trierec.scorers.generator.encodings.tre import GAIN
 
 CODES = [[0, 1, 2], [0, 1, 0], [0, 2, 2], [1, 1, 2], [1, 0, 0]]
 
@@ -31,7 +31,7 @@ def tokens_of(paths):
 
 def walked(encoding, queries, keys):
     """`[heads, queries, keys]`."""
-    rows = [torch.stack([GAIN * encoding.table[walk(u, v)] for v in keys]) for u in queries]
+    rows = [torch.stack([TRE_GAIN * encoding.table[walk(u, v)] for v in keys]) for u in queries]
     return torch.stack(rows).permute(2, 0, 1)
 
 
