@@ -7,9 +7,10 @@
 
 `together` holds out each Online Retail customer's last basket, or with --validation the one before. It gives one item
 of the basket, or a random half, and asks for the rest. Pair counting adds up how many baskets each item has shared with
-the given ones; its cosine form divides each count by the root of both items' baskets. `audience` is timed on a generated
-shop. `chores` times an update with one more day, and the adding of ten items, on a model of Online Retail. `budget`
-times trainings under --minutes, from the end of reading.
+the given ones; its cosine form divides each count by the root of both items' baskets.
+
+`audience` is timed on a generated shop. `chores` times an update with one more day, and the adding of ten items, on a
+model of Online Retail. `budget` times trainings under --minutes, from the end of reading.
 """
 
 import argparse

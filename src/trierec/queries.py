@@ -1,5 +1,6 @@
 """The questions that a `Recommender` answers, one for each shelf of a shop."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
@@ -17,7 +18,7 @@ from trierec.inference.predictor import Predictor
 from trierec.inference.requests import Request, requests_for
 from trierec.inference.rerank import unknown_on_page
 from trierec.inference.shelves import MOST_ITEMS, Ask
-from trierec.inference.tables import shelf_table, warn_of_gaps
+from trierec.inference.tables import joined, shelf_table, warn_of_gaps
 from trierec.model import Model
 from trierec.progress import Progress
 from trierec.updates.live_rows import read_moment
@@ -87,15 +88,37 @@ class Queries:
             histories = dict.fromkeys(users, id_list(history, "history"))
         filters = {"exclude_seen": exclude_seen, "where": where, "allow": allow, "deny": deny, "at": at}
         options = {**filters, "titles": titles, "explain": explain, "exact": exact, **rules}
-        tables = list(self._recommend_in_chunks(users, histories, k, options))
-        attrs = {
-            name: {key: value for each in tables for key, value in each.attrs[name].items()} for name in tables[0].attrs
-        }
-        for each in tables:
-            each.attrs = {}
-        table = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
-        table.attrs = attrs
-        return warn_of_gaps(table)
+        return warn_of_gaps(joined(list(self._recommend_in_chunks(users, histories, k, options))))
+
+    def recommend_to_file(
+        self,
+        path: str | os.PathLike[str],
+        users: Iterable | None = None,
+        k: int = 10,
+        *,
+        histories: Mapping[Any, Sequence] | Source | None = None,
+        **options: Unpack[Options],
+    ) -> tuple[int, int]:
+        """Write what `recommend` would return to a file or a database, without holding all of it in memory.
+
+        Returns:
+            The rows that were written, and the users who got the fallback.
+        """
+        from trierec.data.io.writing import write_pieces
+
+        check_names(options)
+        counts, gaps = np.zeros(2, np.int64), []
+
+        def pieces() -> Iterator[pd.DataFrame]:
+            for table in self._recommend_in_chunks(users, histories, k, options):
+                counts[:] += len(table), table.loc[table["fallback"], "user_id"].nunique()
+                gaps.append(table[:0].copy())
+                table.attrs = {}
+                yield table
+
+        write_pieces(pieces(), path)
+        warn_of_gaps(joined(gaps))
+        return int(counts[0]), int(counts[1])
 
     def similar(self, items: Iterable, k: int = 10, *, user: object = None, **options: Unpack[Options]) -> pd.DataFrame:
         """Return `query_id`, `item_id`, `score` and `rank`: for each item, those most like it. It need not have sold.

@@ -1,9 +1,12 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 import shops
 
 from trierec import Recommender, TrieRecError
+from trierec.data.io.tables import read_table
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +154,23 @@ def test_a_notebook_gets_a_repr_progress_and_the_commands_words(monkeypatch, cap
     assert capsys.readouterr().out == ""
     assert (model.settings.training.epochs, model.summary["events"]) == (0.1, 900)
     assert "40 items, 150 users, 900 events; test Recall@10" in repr(model)
-    monkeypatch.setitem(__import__("sys").modules, "ipykernel", object())
+    monkeypatch.setitem(sys.modules, "ipykernel", object())
     assert model.fit(shops.planted(), minutes=0.01).settings.training.minutes == 0.01
     assert "Training dense-1: 100%" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl", "json"])
+def test_a_file_that_is_written_in_pieces_holds_the_whole_table(monkeypatch, tmp_path, suffix):
+    monkeypatch.setattr("trierec.queries.CHUNK", 2)
+    log, reports = shops.planted(), []
+    model = shops.fit(log.assign(user_id=log["user_id"].str[1:].astype(int)), settings={"training.epochs": 0.1})
+    model.progress, asked = (
+        lambda *report: reports.append(report),
+        {"users": [1, 2, "x", "y", 3], "k": 2, "explain": True},
+    )
+    assert model.recommend_to_file(tmp_path / f"out.{suffix}", **asked) == (10, 2)
+    assert reports == [("Recommending", done, 5) for done in (2, 4, 5)]
+    written, expected = read_table(tmp_path / f"out.{suffix}"), model.recommend(**asked)
+    for name in ("user_id", "item_id", "reason"):
+        assert written[name].astype("str").tolist() == expected[name].astype("str").tolist()
+    assert [each.name for each in tmp_path.iterdir()] == [f"out.{suffix}"]

@@ -43,11 +43,22 @@ def recommend(
     if users is not None and not named:
         raise TrieRecError(f"{users} names no user. Give one ID on each line, or a table with a column of users.")
     model = _load(folder, listing.device)
+    from trierec.data.io.tables import describe
+    from trierec.queries import VISITOR
+
+    given = dict.fromkeys(named or [VISITOR], history) if history else histories
     with progress_bars() as model.progress:
-        table = model.recommend(named or None, k, histories=histories, history=history or None, **options)
-    if unknown := table.loc[table["fallback"], "user_id"].nunique():
+        if listing.out is None:
+            table = model.recommend(named or None, k, histories=given, **options)
+            unknown = table.loc[table["fallback"], "user_id"].nunique()
+        else:
+            rows, unknown = model.recommend_to_file(listing.out, named or None, k, histories=given, **options)
+    if unknown:
         print(f"Nothing is known of {unknown:,} of the users; they get recently popular items.", file=sys.stderr)
-    deliver(table if unknown or listing.out else table.drop(columns="fallback"), listing.out)
+    if listing.out is None:
+        deliver(table if unknown else table.drop(columns="fallback"), None)
+    else:
+        print(f"Wrote {rows:,} rows to {describe(listing.out, 'the table')}")
 
 
 @listed

@@ -59,6 +59,18 @@ def shelf_table(
     return table
 
 
+def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Return some frames of `shelf_table` as one."""
+    attrs = {
+        name: {key: each for table in tables for key, each in table.attrs[name].items()} for name in tables[0].attrs
+    }
+    for table in tables:
+        table.attrs = {}
+    whole = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
+    whole.attrs = attrs
+    return whole
+
+
 def warn_of_gaps(table: pd.DataFrame) -> pd.DataFrame:
     """Log the items that were skipped and the lists that are empty, and return the table."""
     if unknown := table.attrs["unknown_items"]:

@@ -1,11 +1,14 @@
 """Writes a table to a database, or in the format that its suffix names."""
 
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from trierec.data.cells import has_lists, is_text, tidy, to_json
 from trierec.data.columns import is_id
@@ -48,18 +51,65 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     Raises:
         TrieRecError: The file cannot be written, or the table does not fit a sheet.
     """
+    write_pieces([frame], path)
+
+
+def write_pieces(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Do the same for a table that comes in pieces. CSV, TSV, Parquet and JSON lines hold one at a time."""
     check_writable(path)
-    frame = pd.DataFrame({str(name): tidy(column) for name, column in frame.reset_index(drop=True).items()})
-    if Path(path).suffix.lower() != ".parquet":
-        # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
-        frame = frame.assign(**{n: frame[n].astype("str").astype("float64") for n in frame.select_dtypes("float32")})
+    suffix = Path(path).suffix.lower()
+    pieces = (_prepared(frame, suffix == ".parquet") for frame in frames)
     if database := as_database(path):
-        return database.write(_lists_as_text(frame))
+        return database.write(_lists_as_text(_whole(pieces)))
     try:
         with replacing(Path(path).expanduser().resolve()) as draft:
-            _WRITERS[Path(path).suffix.lower()](frame, draft)
+            _WRITERS[suffix](pieces, draft)
     except OSError as error:
         raise TrieRecError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def _prepared(frame: pd.DataFrame, keeps_float32: bool) -> pd.DataFrame:
+    frame = pd.DataFrame({str(name): tidy(column) for name, column in frame.reset_index(drop=True).items()})
+    narrow = [] if keeps_float32 else frame.select_dtypes("float32")
+    # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
+    return frame.assign(**{name: frame[name].astype("str").astype("float64") for name in narrow})
+
+
+def _whole(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    return pd.DataFrame({name: tidy(column) for name, column in pd.concat(pieces, ignore_index=True).items()})
+
+
+def _write_lines(pieces: Iterable[pd.DataFrame], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for frame in pieces:
+            if len(frame):
+                frame.to_json(file, lines=True, **_JSON)
+
+
+def _write_parquet(pieces: Iterable[pd.DataFrame], path: Path) -> None:
+    """A column's type is known only after the last piece, since one ID that is text makes all of them text."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        files = [Path(scratch) / "0"]
+        for frame in pieces:
+            if len(frame) or len(files) == 1:
+                frame.to_parquet(files[-1], index=False)
+                files += [Path(scratch) / str(len(files))] * bool(len(frame))
+        files = [each for each in files if each.exists()]
+        schemas = [pq.read_schema(each) for each in files]
+        if all(each.equals(schemas[0]) for each in schemas):
+            schema = schemas[0]
+        else:
+            schema = pa.schema(map(_common, zip(*schemas, strict=True)))
+        with pq.ParquetWriter(path, schema) as writer:
+            for each in files:
+                writer.write_table(pq.read_table(each).cast(schema))
+
+
+def _common(fields: tuple[pa.Field, ...]) -> pa.Field:
+    try:
+        return pa.unify_schemas([pa.schema([each]) for each in fields], promote_options="permissive")[0]
+    except pa.ArrowTypeError:
+        return fields[0].with_type(pa.large_string())
 
 
 def _lists_as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -67,13 +117,16 @@ def _lists_as_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{name: frame[name].map(to_json, na_action="ignore").astype("str") for name in lists})
 
 
-def _write_delimited(frame: pd.DataFrame, path: Path, separator: str) -> None:
-    frame = _lists_as_text(frame)
-    for name in frame:
-        if is_text(frame[name]):
-            frame[name] = frame[name].str.replace(_FORMULA_ID if is_id(name) else _FORMULA, r"\1'\2", regex=True)
-    header = list(frame.columns.astype("str").str.replace(_FORMULA, r"\1'\2", regex=True))
-    frame.to_csv(path, sep=separator, index=False, header=header, lineterminator="\r\n")
+def _write_delimited(pieces: Iterable[pd.DataFrame], path: Path, separator: str) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(map(_lists_as_text, pieces)):
+            for name in frame:
+                if is_text(frame[name]):
+                    frame[name] = frame[name].str.replace(
+                        _FORMULA_ID if is_id(name) else _FORMULA, r"\1'\2", regex=True
+                    )
+            header = list(frame.columns.astype("str").str.replace(_FORMULA, r"\1'\2", regex=True))
+            frame.to_csv(file, sep=separator, index=False, header=not number and header, lineterminator="\r\n")
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
@@ -105,11 +158,11 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
 
 
 _JSON: dict[str, Any] = {"orient": "records", "force_ascii": False, "date_format": "iso", "double_precision": 15}
-_WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
-    ".csv": lambda frame, path: _write_delimited(frame, path, ","),
-    ".tsv": lambda frame, path: _write_delimited(frame, path, "\t"),
-    ".parquet": lambda frame, path: frame.to_parquet(path, index=False),
-    ".jsonl": lambda frame, path: frame.to_json(path, lines=True, **_JSON),
-    ".json": lambda frame, path: frame.to_json(path, **_JSON),
-    ".xlsx": _write_workbook,
+_WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], Path], None]] = {
+    ".csv": lambda pieces, path: _write_delimited(pieces, path, ","),
+    ".tsv": lambda pieces, path: _write_delimited(pieces, path, "\t"),
+    ".parquet": _write_parquet,
+    ".jsonl": _write_lines,
+    ".json": lambda pieces, path: _whole(pieces).to_json(path, **_JSON),
+    ".xlsx": lambda pieces, path: _write_workbook(_whole(pieces), path),
 }
