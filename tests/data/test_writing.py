@@ -41,7 +41,7 @@ def test_long_ids_keep_their_digits_in_a_sheet(tmp_path):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def fill_disk(frame, path, **options):
-        path.write_text("half")
+        path.write("half")
         raise OSError(28, "No space left on device")
 
     path = tmp_path / "items.csv"

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from trierec.data.sequences import Sequences
 
+FEWEST_ROWS = 24
+"""Fewer rows than this do not repay a pass of their own."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -74,6 +77,18 @@ class Batch:
         rows = slice(1) if idle else slice(rank, None, ranks)
         own = replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
         return own, 0.0 if idle else ranks * int((own.targets >= 0).sum()) / int((self.targets >= 0).sum())
+
+    def by_length(self) -> list[tuple["Batch", float]]:
+        """Divide a batch of one window a row into a few with little padding, each with its share of the rows."""
+        lengths, slots = (self.windows >= 0).sum(1), self.items.shape[1]
+        groups, longest = [], slots
+        while (lengths <= longest).any():
+            shorter = longest // 2 if int((lengths <= longest // 2).sum()) >= FEWEST_ROWS else 0
+            if len(rows := ((lengths > shorter) & (lengths <= longest)).nonzero()[:, 0]):
+                own = {field.name: getattr(self, field.name)[rows, slots - longest :] for field in fields(self)}
+                groups.append((replace(self, **own), len(rows) / len(lengths)))
+            longest = shorter
+        return groups
 
     def distances(self) -> Tensor:
         """Return how many slots each key lies before each query, `[queries, keys]`."""

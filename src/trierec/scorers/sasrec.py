@@ -10,7 +10,7 @@ from trierec.errors import TrieRecError
 from trierec.scorers.base import Catalogue
 from trierec.scorers.batch import Batch
 from trierec.scorers.dense import VectorScorer
-from trierec.scorers.layers import Dropout, attend, recency_slopes, working
+from trierec.scorers.layers import Dropout, Linear, attend, recency_slopes, working
 
 
 class Block(nn.Module):
@@ -22,8 +22,8 @@ class Block(nn.Module):
         if width % self.heads:
             raise TrieRecError(f"dense.width ({width}) must be a multiple of dense.heads ({self.heads}).")
         self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query_key_value, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.up, self.down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.query_key_value, self.output = Linear(width, 3 * width), Linear(width, width)
+        self.up, self.down = Linear(width, 2 * width), Linear(2 * width, width)
         self.dropout = Dropout(settings.dropout)
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trierec.scorers.layers import working
+from trierec.scorers.layers import times_transposed, working
 
 CELLS = 400_000
 """The logits that a CPU holds at once, so that they stay in its cache."""
@@ -32,12 +32,12 @@ class _SoftmaxLoss(torch.autograd.Function):
         offsets, columns = offsets.to(states.dtype), vectors.T.contiguous()
         by_state, by_vector, chances = [], torch.zeros_like(columns, dtype=torch.float32), []
         for rows, wanted in zip(states.split(size), targets[:, None].split(size), strict=True):
-            logits = torch.addmm(offsets, rows, columns).scatter_add_(1, wanted, -offsets[wanted])
+            logits = times_transposed(rows, columns.T, offsets).scatter_add_(1, wanted, -offsets[wanted])
             errors = logits.softmax(1, dtype=states.dtype)
             chances.append(errors.gather(1, wanted))
             errors.scatter_(1, wanted, chances[-1] - 1)
-            by_state.append(errors @ vectors)
-            by_vector += (rows.T @ errors).float()
+            by_state.append(times_transposed(errors, vectors.T))
+            by_vector += times_transposed(rows.T, errors.T).float()
         context.save_for_backward(torch.cat(by_state).float() / len(states), by_vector.T / len(states))
         return -torch.cat(chances).float().clamp(min=1e-37).log().mean()
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from trierec.scorers.batch import Batch
 from trierec.scorers.dense import VectorScorer
 from trierec.scorers.generator.network import Generator
-from trierec.scorers.layers import working
+from trierec.scorers.layers import times_transposed, working
 from trierec.training.evidence_prior import EvidencePrior
 
 LEVELS = 2
@@ -58,7 +58,7 @@ class Objective(nn.Module):
         for first in range(0, len(targets), CHUNK):
             chunk = slice(first, first + CHUNK)
             # Cosine logits are bounded, so the exponent cannot overflow.
-            mass = (vectors @ states[chunk].T).float().add_(offsets).exp_()
+            mass = times_transposed(vectors, states[chunk]).float().add_(offsets).exp_()
             for (starts, places, _), found in zip(plans, masses, strict=True):
                 found[chunk] *= nn.functional.embedding_bag(rows, mass, starts, mode="sum").T.gather(1, places[chunk])
         return [found / found.sum(-1, keepdim=True) for found in masses]

@@ -202,7 +202,10 @@ class Generator(Scorer):
         return Pass(batch, memory, targets, hidden, log_probs, torch.stack(loss))
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.total_loss(self.force(batch))
+        if self.packed or self.losses or self.device.type != "cpu":
+            return self.total_loss(self.force(batch))
+        # Most histories are far shorter than the longest, so rows of like length are read together.
+        return torch.stack([self.force(each).loss.sum() * share for each, share in batch.by_length()]).sum()
 
     def total_loss(self, forced: Pass) -> Tensor:
         """Return the loss of generation plus the others that the settings name."""
