@@ -47,7 +47,8 @@ def test_unknown_users_and_items_and_empty_filters(client):
     reply = ask(client, user_id="stranger", history=["gone", 10**30, 2.5], explain=True)
     assert (reply["fallback"], reply["unknown_items"], len(reply["items"])) == (True, ["gone", 10**30, 2.5], 10)
     assert ask(client)["fallback"]
-    assert ask(client, history=["i1"], allow=[]) == {"items": [], "fallback": False, "unknown_items": []}
+    empty = {"items": [], "fallback": False, "unknown_items": [], "note": "No item passes the filters and rules."}
+    assert ask(client, history=["i1"], allow=[]) == empty
     assert "because" not in ask(client, history=["i1"])["items"][0]
 
 
@@ -60,7 +61,7 @@ def test_integer_ids_may_be_spelled_as_text_and_come_back_as_integers(tmp_path):
     reply = ask(client, user_id=2**60 + 1, history=[2**60 + 5], deny=[2**60 + 7])
     assert reply == ask(client, user_id=str(2**60 + 1), history=[str(2**60 + 5)], deny=[str(2**60 + 7)])
     assert 2**60 + 6 in ids(reply) and 2**60 + 7 not in ids(reply)
-    assert set(reply["items"][0]) == {"item_id", "score", "rank"}
+    assert set(reply["items"][0]) == {"item_id", "score", "rank", "bought_before"}
 
 
 def test_a_model_without_histories_knows_no_user(shop, tmp_path):

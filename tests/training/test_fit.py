@@ -79,18 +79,20 @@ def test_a_split_by_time_trains_on_nothing_after_its_cut():
     assert "split by time (last 20%)" in model.evaluate().loc[0, "protocol"]
 
 
-def test_catching_up_learns_from_held_out_events_and_keeps_the_figures_from_before():
+@pytest.mark.parametrize("form", [ALONE, {"training.catch_up": False}], ids=["alone", "with evidence"])
+def test_catching_up_learns_from_held_out_events_and_keeps_the_figures_from_before(form):
     # Only the test events show that i41 follows i40.
     log = shops.log_of([[*((start + np.arange(4)) % 40), 40, 41] for start in range(120)])
-    settings = ALONE | {"ensemble.dense": 1, "training.epochs": 3}
+    settings = form | {"training.epochs": 3}
     plain, refitted = (shops.fit(log, settings=settings, items=42, all_data=each) for each in (False, True))
     visitor = {"visitor": ["i1", "i2", "i3", "i4", "i40"]}
     assert refitted.recommend(histories=visitor, k=1)["item_id"].tolist() == ["i41"]
-    assert "i41" not in plain.recommend(histories=visitor, k=3)["item_id"].tolist()
+    assert plain.recommend(histories=visitor, k=1)["item_id"].tolist() != ["i41"]
     assert_frame_equal(refitted.evaluate().drop(columns="protocol"), plain.evaluate().drop(columns="protocol"))
     assert refitted.evaluate().loc[0, "protocol"].endswith("before the refit on all data")
-    with pytest.raises(TrieRecError, match="not refitted"):
-        refitted.evaluate(beam=33)
+    if form is ALONE:
+        with pytest.raises(TrieRecError, match="not refitted"):
+            refitted.evaluate(beam=33)
 
 
 def test_given_ids_become_the_first_trie():

@@ -30,7 +30,7 @@ class GeneratorTwin:
     generates, live = True, False
 
     def __init__(self, settings: ModelSettings, catalogue: Catalogue, arrays: Arrays) -> None:
-        self.settings, sizes = settings, arrays["sizes"]
+        self.settings, sizes, self.levels = settings, arrays["sizes"], len(arrays["sizes"])
         vectors = arrays.get("vectors.items", np.zeros((len(arrays["codes"]), 0), np.float32))
         self.encoder, self.decoder = _encoder(settings, arrays, len(sizes)), _decoder(settings, arrays, sizes)
         self._cover(catalogue.counts, arrays["codes"], vectors)

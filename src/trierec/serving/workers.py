@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,11 @@ def supervise(serve: Serve, count: int, started: Callable[[], None]) -> None:
     """
     workers: list[multiprocessing.Process] = []
     stopping = threading.Event()
+    owner = os.getpid()
 
     def stop(*_: object) -> None:
+        if os.getpid() != owner:  # A worker has this handler for its first moments.
+            os._exit(0)
         stopping.set()
         for worker in workers:
             worker.terminate()
@@ -81,7 +85,8 @@ def _work(serve: Serve, shared: Path, writer: Any) -> None:
     try:
         serve(shared, lambda: writer.send(""))
     except TrieRecError as error:
-        writer.send(str(error))
+        with suppress(OSError):
+            writer.send(str(error))
         sys.exit(2)
 
 

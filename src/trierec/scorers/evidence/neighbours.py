@@ -71,8 +71,11 @@ class Neighbours:
         if (lacking := np.isnan(self.closest[items])).any():
             items = np.unique(items[lacking])
             places, values = most_similar(self.content[items], self._pool_content, self.table.shape[1])
-            self.table[items] = self._pool[places]
-            self.closest[items] = np.where(self._pool[places] == items[:, None], -1, values).max(1)
+            self.table[items] = near = self._pool[places]
+            if self.content.dtype.kind == "f":
+                # Again, since the last digit of a matrix product depends on which items are in it.
+                values = (self.content[near] * self.content[items, None]).sum(-1)
+            self.closest[items] = np.where(near == items[:, None], -1, values).max(1)
 
     def _cover(self, catalogue: Catalogue) -> None:
         if catalogue.content is None:
