@@ -9,7 +9,6 @@ from functools import partial
 import pandas as pd
 import pytest
 import shops
-import torch
 from fastapi.testclient import TestClient
 
 from trierec import Recommender
@@ -32,7 +31,7 @@ def folder(model, tmp_path):
 
 
 def serve(folder):
-    return LiveModel(folder, torch.device("cpu"))
+    return LiveModel(folder, "cpu")
 
 
 def send(server, user, *items, **fields):

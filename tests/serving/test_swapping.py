@@ -86,7 +86,7 @@ def spoil_weights(folder):
 
 @pytest.mark.parametrize("damage", [cut_config, drop_the_files, empty_every_file, spoil_weights, shutil.rmtree])
 def test_damage_leaves_the_old_model_answering(folder, saved, damage):
-    served = live.LiveModel(folder, CPU)
+    served = live.LiveModel(folder, "cpu")
     requests = [RecommendRequest(user_id="u1", deny=["i2"], explain=True), RecommendRequest()]
     before = served.current.responder.respond(requests)
     damage(folder)
@@ -100,7 +100,7 @@ def test_damage_leaves_the_old_model_answering(folder, saved, damage):
 
 
 def test_the_columns_in_use_are_prepared_before_a_swap_unless_they_are_gone(folder):
-    served = live.LiveModel(folder, CPU)
+    served = live.LiveModel(folder, "cpu")
     served.current.responder.respond([RecommendRequest(where={"brand": "Alder", "price": {"lte": 9}})])
     model = served.current.responder.model
     codec.save(replace(model, items=model.items.drop(columns="brand")), folder)

@@ -6,7 +6,17 @@ from typing import Self
 
 import numpy as np
 
-from trierec.compiled.layers import HIDDEN, Arrays, Attentions, FeedForwards, gains, matrix, normed, transform
+from trierec.compiled.layers import (
+    HIDDEN,
+    Arrays,
+    Attentions,
+    FeedForwards,
+    check_finite,
+    gains,
+    matrix,
+    normed,
+    transform,
+)
 from trierec.compiled.products import kernel
 from trierec.config.settings import Settings
 from trierec.scorers.catalogue import Catalogue
@@ -25,6 +35,7 @@ class DenseTwin:
     generates = live = False
 
     def __init__(self, settings: Settings, catalogue: Catalogue, arrays: Arrays) -> None:
+        check_finite(arrays)
         self.temperature, self.recency = settings.dense.temperature, np.array(arrays["recency"])
         self._arrays, blocks = arrays, [f"blocks.{number}" for number in range(settings.dense.layers)]
         inward = np.array([matrix(arrays, f"{each}.query_key_value") for each in blocks])

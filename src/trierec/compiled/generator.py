@@ -8,7 +8,7 @@ import numpy as np
 
 from trierec.compiled import decoding
 from trierec.compiled.decoding import FIRST_LEAF, ROUNDING, Decoder, Encoder, Reading, Tree
-from trierec.compiled.layers import Arrays, Attentions, FeedForwards, gains, matrix, under
+from trierec.compiled.layers import Arrays, Attentions, FeedForwards, check_finite, gains, matrix, under
 from trierec.compiled.products import kernel
 from trierec.config.settings import TRE_GAIN, ModelSettings, Settings
 from trierec.scorers.catalogue import Catalogue
@@ -30,6 +30,7 @@ class GeneratorTwin:
     generates, live = True, False
 
     def __init__(self, settings: ModelSettings, catalogue: Catalogue, arrays: Arrays) -> None:
+        check_finite(arrays)
         self.settings, sizes, self.levels = settings, arrays["sizes"], len(arrays["sizes"])
         vectors = arrays.get("vectors.items", np.zeros((len(arrays["codes"]), 0), np.float32))
         self.encoder, self.decoder = _encoder(settings, arrays, len(sizes)), _decoder(settings, arrays, sizes)

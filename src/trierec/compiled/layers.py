@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trierec.compiled.products import kernel, multiply
+from trierec.errors import TrieRecError
 
 Arrays = dict[str, np.ndarray]
 
@@ -32,6 +33,12 @@ class FeedForwards(NamedTuple):
     norm: np.ndarray
     up: np.ndarray
     down: np.ndarray
+
+
+def check_finite(arrays: Arrays) -> None:
+    """Refuse weights that are not finite, from which compiled code would make a list all the same."""
+    if not all(np.isfinite(each).all() for each in arrays.values()):
+        raise TrieRecError("The model recommends nothing: its weights are not finite. Train it again.")
 
 
 def matrix(arrays: Arrays, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trierec.compiled.dense import DenseTwin
 from trierec.compiled.generator import GeneratorTwin, has_twin
-from trierec.compiled.layers import Arrays, matrix, weigh
+from trierec.compiled.layers import Arrays, check_finite, matrix, weigh
 from trierec.config.settings import Settings
 from trierec.scorers.catalogue import Catalogue, as_array
 from trierec.scorers.evidence.neighbours import Neighbours
@@ -30,6 +30,7 @@ class WeightingTwin:
     """A trained `Weighting`."""
 
     def __init__(self, arrays: Arrays) -> None:
+        check_finite(arrays)
         layers = (matrix(arrays, name) for name in ("hidden.0", "hidden.2", "output", "direct"))
         self._weights = (np.array(arrays["columns"]), np.array(arrays["ranges"], order="C"), *layers)
 

@@ -11,7 +11,7 @@ from trierec.compiled.twins import TWINS, WeightingTwin, can_compile
 from trierec.config.settings import Settings
 from trierec.errors import TrieRecError
 from trierec.model import Origin
-from trierec.scorers.catalogue import COUNTS, Catalogue
+from trierec.scorers.catalogue import Catalogue
 
 if TYPE_CHECKING:
     import torch
@@ -30,12 +30,6 @@ def assemble(
     twins = device is None and bool(weighting) and can_compile((each["kind"] for each in entries.values()), settings)
     for name, entry in entries.items():
         own, state = under(arrays, f"{name}/scorer/"), under(arrays, f"{name}/tokenizer/")
-        if (
-            twins
-            and name != COUNTS
-            and not all(np.isfinite(each).all() for each in (*own.values(), *weighting.values()))
-        ):
-            raise TrieRecError(f"The model recommends nothing: the weights of {name} are not finite. Train it again.")
         build = TWINS[entry["kind"]].load if twins else partial(_scorer, name, entry["kind"], device or "cpu")
         scorers[name] = build(settings, Catalogue(own["counts"], users, content), own)
         make = partial(_tokenizer, settings, state)
