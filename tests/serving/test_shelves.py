@@ -173,3 +173,18 @@ def test_only_the_named_origins_may_call_from_a_browser(saved, client):
     assert [each.headers.get("access-control-allow-origin") for each in replies] == ["https://shop.example", None, None]
     with pytest.raises(TrieRecError, match="not an origin"):
         create_app(saved, cors=["shop.example"])
+
+
+def test_a_title_that_cannot_be_encoded_is_refused_and_one_that_was_acknowledged_is_not_lost(monkeypatch, tmp_path):
+    def lacking(*_):
+        raise ImportError(name="sentence_transformers")
+
+    shops.embed_by_hash(monkeypatch)
+    shops.fit(embeddings=None, settings={"training.epochs": 0.1}).save(tmp_path)
+    with TestClient(create_app(tmp_path)) as client, monkeypatch.context() as broken:
+        assert client.put("/items", json={"items": [{"item_id": "i1", "title": "Oak stool"}]}).status_code == 200
+        broken.setattr("trierec.updates.new_items.embed_texts", lacking)
+        refusal = client.put("/items", json={"items": [{"item_id": "i2", "title": "Elm stool"}]})
+        assert (refusal.status_code, "needs sentence_transformers" in refusal.json()["detail"]) == (422, True)
+        Recommender.load(tmp_path).save(tmp_path)
+    assert Recommender.load(tmp_path).items.query("title.str.contains('stool')")["item_id"].tolist() == ["i1"]

@@ -102,7 +102,7 @@ def test_damage_leaves_the_old_model_answering(folder, saved, damage):
 def test_the_columns_in_use_are_prepared_before_a_swap_unless_they_are_gone(folder):
     served = live.LiveModel(folder, "cpu")
     served.current.responder.respond([RecommendRequest(where={"brand": "Alder", "price": {"lte": 9}})])
-    model = served.current.responder.model
+    model = codec.load(folder, CPU)
     codec.save(replace(model, items=model.items.drop(columns="brand")), folder)
     served.refresh()
     assert served.swaps == 1 and list(served.current.responder.conditions) == ["price"]

@@ -72,6 +72,8 @@ def test_the_serving_requirements_are_enough_for_every_route(saved, shop, tmp_pa
         for route in ("/similar", "/bought-together", "/audience"):
             assert ask(url, "POST", route, {"item_id": "new"}).json()["items"]
         assert ask(url, "PUT", "/items", {"items": [{"item_id": "i1", "price": 3}]}).json()["items"] == 1
+        described = {"item_id": "other", "embedding": [0.5] * 12}
+        assert ask(url, "PUT", "/items", {"items": [described]}).json()["new_items"] == 1
         assert ask(url, "DELETE", "/users/u1").json()["forgotten"]
         assert ask(url, "GET", "/").status_code == 200
 

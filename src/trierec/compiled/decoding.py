@@ -21,7 +21,7 @@ from trierec.compiled.layers import (
     normed,
     transform,
 )
-from trierec.compiled.products import kernel
+from trierec.compiled.products import kernel, prefetch
 from trierec.semantic_ids.similarity import best_of_rows
 
 EPS, CHUNK = 1e-6, 128
@@ -233,7 +233,13 @@ def _states(decoder: Decoder, tree: Tree, reading: Reading, nodes: np.ndarray, d
 
 @kernel
 def _score_children(decoder: Decoder, tree: Tree, reading: Reading, nodes: np.ndarray, depth: int) -> None:
-    states, table = _states(decoder, tree, reading, nodes, depth), tree.nodes
+    table = tree.nodes
+    # The children's vectors lie all over the memory, so they are sent for while the decoder works.
+    for node in nodes if tree.vectors.shape[1] else nodes[:0]:
+        for child in range(table[node, FIRST_CHILD], table[node, FIRST_CHILD] + table[node, CHILDREN]):
+            if table[child, MEAN] < 0:
+                prefetch(tree.vectors[table[child, ITEM]])
+    states = _states(decoder, tree, reading, nodes, depth)
     asked, scale = linear(states, decoder.ask), np.float32(states.shape[1] ** -0.5)
     for row, node in enumerate(nodes):
         first, count, most, total = table[node, FIRST_CHILD], table[node, CHILDREN], HIDDEN, np.float32(0)

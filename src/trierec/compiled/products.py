@@ -20,6 +20,28 @@ LINE = 16
 """The numbers in a line of the cache."""
 
 
+def _send_for(builder: Any, address: Any) -> None:
+    hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 2, 1))])
+
+
+@intrinsic
+def prefetch(context: Any, row: Any) -> Any:
+    """Have the processor bring a contiguous row into its cache, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        with cgutils.for_range_slice(builder, array.nitems.type(0), array.nitems, array.nitems.type(LINE)) as (
+            place,
+            _,
+        ):
+            _send_for(builder, builder.gep(array.data, [place]))
+        return context.get_dummy_value()
+
+    return types.void(row), generate
+
+
 def _tile(lanes: int) -> Callable[..., None]:
     """Return what sets `out[row : row + ROWS, column : column + lanes]`. Rows past the end repeat the last."""
 
@@ -27,8 +49,6 @@ def _tile(lanes: int) -> Callable[..., None]:
         left, right, out = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3))
         row, column = arguments[3:]
         vector, flags = ir.VectorType(ir.FloatType(), lanes), ("contract",)
-        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        prefetch = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
         count, inner = cgutils.unpack_tuple(builder, left.shape)
 
         def address(array: Any, first: Any, second: Any, kind: Any) -> Any:
@@ -45,8 +65,7 @@ def _tile(lanes: int) -> Callable[..., None]:
             values = builder.load(address(right, loop.index, column, vector), align=4)
             # The weights seldom stay in the cache between requests, and the processor cannot foresee the next tile's.
             for ahead in range(lanes, 2 * lanes, LINE):
-                place = address(right, loop.index, builder.add(column, column.type(ahead)), cgutils.int8_t)
-                builder.call(prefetch, [place, *map(cgutils.int32_t, (0, 2, 1))])
+                _send_for(builder, address(right, loop.index, builder.add(column, column.type(ahead)), cgutils.int8_t))
             for each, total in zip(rows, sums, strict=True):
                 factor = builder.load(address(left, each, loop.index, ir.FloatType()))
                 factors = builder.insert_element(vector(None), factor, cgutils.int32_t(0))

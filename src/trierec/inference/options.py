@@ -79,7 +79,7 @@ def check_names(options: Mapping[str, Any], known: Iterable[str] = Options.__opt
 
 def whole(value: Any, name: str, least: int) -> int:
     """Return an argument that must be a whole number."""
-    holds = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+    holds = isinstance(value, int | Integral) and not isinstance(value, bool) and int(value) >= least
     require(holds, name, value, f"a whole number, {least} or more")
     return int(value)
 

@@ -11,7 +11,7 @@ from trierec.config.tokenizer import TextSettings
 from trierec.errors import TrieRecError, suggest
 from trierec.semantic_ids.sentences import embed_texts
 
-__all__ = ["embed_texts", "field_texts", "item_texts", "text_columns", "title_column"]
+__all__ = ["cell_text", "embed_texts", "field_texts", "item_texts", "text_columns", "title_column"]
 
 _RESERVED = ("item_id", "item_id (other)", "embedding", "semantic_id")
 # The names below are matched against the result of `_words`.
@@ -61,7 +61,7 @@ def item_texts(items: pd.DataFrame, columns: Sequence[str]) -> list[str]:
 
     Blank cells are skipped, and so is a column that `items` lacks, as a file of new items may.
     """
-    cells = [[_cell_text(cell) for cell in items[name].tolist()] for name in columns if name in items.columns]
+    cells = [[cell_text(cell) for cell in items[name].tolist()] for name in columns if name in items.columns]
     if not cells:
         return [""] * len(items)
     return [". ".join(filter(None, row)) for row in zip(*cells, strict=True)]
@@ -125,7 +125,8 @@ def _parts(cell: object) -> list[object]:
     return [] if pd.isna(cell) else [cell]
 
 
-def _cell_text(cell: object) -> str:
+def cell_text(cell: object) -> str:
+    """Return what a cell says, without markup or repeats."""
     # A blank elsewhere in a column turns its integers into floats, which must not change the text.
     parts = (int(part) if isinstance(part, float) and part.is_integer() else part for part in _parts(cell))
     cleaned = (" ".join(_TAG.sub(" ", html.unescape(str(part))).split()) for part in parts)

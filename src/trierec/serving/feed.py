@@ -17,6 +17,7 @@ from trierec.data.ids import spell
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.progress import silent
+from trierec.semantic_ids.content import GIVEN
 from trierec.serving.responder import Responder
 from trierec.storage.folder import CONFIG, has_histories, read_config
 from trierec.storage.journal import EVENTS, ITEMS, REMOVAL, Journal, JournalError, ReadOnlyError, Record
@@ -80,8 +81,15 @@ class Feed:
         model, index = self.responder.model, self.responder.predictor.item_index
         entries = Columns(model).items_admitted(entries)
         numbers = index.find([each["item_id"] for each in entries])
-        for table in tables_of(each for each, number in zip(entries, numbers, strict=True) if number < 0):
-            changed_items(model, table, None, None, silent)
+        described = {*model.text_columns, *GIVEN}
+        risky = (each for each, number in zip(entries, numbers, strict=True) if number < 0 or described & each.keys())
+        try:
+            for table in tables_of(risky):
+                changed_items(model, table, None, None, silent)
+        except ImportError as error:
+            raise TrieRecError(
+                f"Reading an item's description needs {error.name}, which this server lacks. Use `trierec items add`."
+            ) from None
         for place in np.flatnonzero(numbers >= self._stored_items).tolist():
             # An item that an event has brought must not depend on that event, which a load does not read.
             (cells,) = self.responder.cells(list(model.items.columns[1:]), numbers[place : place + 1])
@@ -107,10 +115,14 @@ class Feed:
         self._unsaved_events, recent = sum(len(each.events) for each in self._unsaved), self._observer.predictor.recent
         return recent is not None and recent.drop(user)
 
-    def catch_up(self, own: Sequence[Record] = ()) -> dict[str, Observed]:
-        """Observe the records that are new, those of other servers too, and say what became of each of `own`."""
+    def catch_up(self, own: Sequence[Record] = (), items: bool = True) -> dict[str, Observed]:
+        """Observe the records that are new, those of other servers too, and say what became of each of `own`.
+
+        Args:
+            items: Look for changes to the catalogue first.
+        """
         tokens, observed = {each.token for each in own}, {}
-        for page in self.journal.after(self.responder.model.catalogue_mark, events=False):
+        for page in self.journal.after(self.responder.model.catalogue_mark, events=False) if items else ():
             self._observer.change(with_changes(self.responder.model, page))
             self.responder = self.responder.following(self._observer.predictor)
         for page in self.journal.after(self.mark) if self.durable else ():
@@ -173,7 +185,7 @@ class Feed:
         if self._has_lost_histories():
             self.journal.withdraw(records)
             raise JournalError("The model is being replaced by one without histories. Send the events again.")
-        return self.catch_up(records)
+        return self.catch_up(records, items=False)
 
     def _has_lost_histories(self) -> bool:
         try:

@@ -16,14 +16,15 @@ from filelock import Timeout
 from safetensors.numpy import load_file
 
 from trierec.errors import TrieRecError
+from trierec.memory import return_freed_memory
 from trierec.serving.feed import Feed, Receipt
 from trierec.serving.responder import Responder
 from trierec.storage import codec
 from trierec.storage.assembly import Device
 from trierec.storage.folder import drop_folded, read_config
 from trierec.storage.forgetting import forget
-from trierec.storage.journal import JOURNAL_FILES, JournalError, ReadOnlyError
-from trierec.storage.mapping import mapped, shared_number
+from trierec.storage.journal import EVENTS, ITEMS, JOURNAL_FILES, JournalError, ReadOnlyError
+from trierec.storage.mapping import mapped, shared_numbers
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +73,8 @@ class LiveModel:
         self.error: str | None = None
         self.journal_error: str | None = None
         self._feeding, self._following = threading.Lock(), threading.Lock()
-        self._writes = None if shared is None else shared_number(shared)
-        self._seen = 0
+        self._writes = None if shared is None else shared_numbers(shared, 2)
+        self._seen = [0, 0]
         self.current = self._load({})
         self.swaps = self.failures = 0
         self._failed_on: object = None
@@ -81,22 +82,23 @@ class LiveModel:
 
     def take(self, requests: Sequence[Sequence[dict[str, Any]]]) -> list[Receipt | TrieRecError]:
         """Journal and observe the events of some requests. A swap comes wholly before that, or after."""
-        with self._writing():
+        self.keep_up()
+        with self._writing(EVENTS):
             return self.current.feed.take(requests)
 
     def keep_up(self) -> None:
         """Take in what another worker has just journalled, unless this one is busy with a long change."""
-        latest = self._seen if self._writes is None else int(self._writes[0])
+        latest = self._seen if self._writes is None else self._writes.tolist()
         if latest != self._seen and self._feeding.acquire(timeout=KEEP_UP_SECONDS):
             try:
-                self._catch_up(self.current.feed)
+                self._catch_up(self.current.feed, latest[ITEMS] != self._seen[ITEMS])
                 self._seen = latest
             finally:
                 self._feeding.release()
 
     def change(self, make: Callable[[Feed], T]) -> T:
         """Change the catalogue through the feed, once it has all that other servers have written."""
-        with self._writing():
+        with self._writing(ITEMS):
             self._catch_up(self.current.feed)
             return make(self.current.feed)
 
@@ -127,12 +129,12 @@ class LiveModel:
             self._catch_up(self.current.feed)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self, kind: int) -> Iterator[None]:
         """Write to the journal, and tell the other workers before the request is answered."""
         with self._feeding:
             yield
             if self._writes is not None:
-                self._writes[0] = secrets.randbits(62)
+                self._writes[kind] = secrets.randbits(62)
 
     def _follow_model(self) -> None:
         listing = self._listing()
@@ -179,6 +181,7 @@ class LiveModel:
         feed = Feed(model, folder)
         self._catch_up(feed)
         feed.responder.warm(conditions)
+        return_freed_memory()
         return Loaded(feed, checksum[:VERSION_DIGITS], time.time())
 
     def _swap(self, loaded: Loaded) -> None:
@@ -188,9 +191,9 @@ class LiveModel:
             self._catch_up(loaded.feed)
             self.current = loaded
 
-    def _catch_up(self, feed: Feed) -> None:
+    def _catch_up(self, feed: Feed, items: bool = True) -> None:
         try:
-            feed.catch_up()
+            feed.catch_up(items=items)
             self.journal_error = None
         except JournalError as error:
             if str(error) != self.journal_error:

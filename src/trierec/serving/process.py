@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, cast
 
+import pyarrow as pa
 import uvicorn
 from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
@@ -107,6 +108,8 @@ def _serve(
     sys.setswitchinterval(0.0005)
     if shared is not None:
         count_across_processes(shared)
+    # Arrow's own allocator keeps tens of megabytes for itself.
+    pa.set_memory_pool(pa.system_memory_pool())
     gc.disable()
     app = create_app(folder, shared=shared, **options)
     threadpool_limits(1, "blas")

@@ -16,8 +16,8 @@ from trierec.inference.predictor import Answer, Predictor
 from trierec.inference.rerank import unknown_on_page
 from trierec.inference.shelves import Ask, fill, reasons
 from trierec.model import Model
-from trierec.semantic_ids.text import item_texts, title_column
-from trierec.serving.schema import MOST_COLUMNS, AudienceRequest, RecommendRequest, ShelfRequest
+from trierec.semantic_ids.text import cell_text, title_column
+from trierec.serving.schema import MOST_COLUMNS, AudienceRequest, RecommendRequest, ShelfRequest, TogetherRequest
 
 Reply = dict[str, Any]
 """A `RecommendResponse` as plain values."""
@@ -81,6 +81,7 @@ class Responder:
         history = self._ids[:1].tolist()
         known = RecommendRequest(history=history, exclude_seen=False, explain=True)
         reply, *_ = self.respond([known, RecommendRequest(history=history, deny=history), RecommendRequest(user_id="")])
+        self.respond([TogetherRequest(items=history)])
         if self.model.active.any() and (isinstance(reply, TrieRecError) or not reply["items"]):
             raise TrieRecError("The model recommends nothing: its scores are not finite. Train it again.")
 
@@ -131,9 +132,13 @@ class Responder:
 
     def _titles_of(self, items: np.ndarray) -> list[str]:
         """Titles are cleaned when first needed: doing a million at the start would take seconds."""
-        if self._cells is not None and (new := [item for item in items.tolist() if item not in self._titles]):
-            self._titles.update(zip(new, item_texts(pd.DataFrame({"title": self._cells[new]}), ["title"]), strict=True))
-        return [self._titles.get(item, "") for item in items.tolist()]
+        return [""] * len(items) if self._cells is None else [self._title(item) for item in items.tolist()]
+
+    def _title(self, item: int) -> str:
+        assert self._cells is not None
+        if (title := self._titles.get(item)) is None:
+            title = self._titles[item] = cell_text(self._cells[item])
+        return title
 
 
 def _plain(cell: Any) -> Any:

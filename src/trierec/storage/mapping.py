@@ -45,7 +45,9 @@ def mapped(place: Path, path: Path) -> Arrays:
     }
 
 
-def shared_number(place: Path) -> np.ndarray:
-    """Return an array of one int64 that every process which names the same place reads and writes."""
+def shared_numbers(place: Path, count: int) -> np.ndarray:
+    """Return an array of int64 that every process which names the same place reads and writes."""
     with FileLock(place / "lock"):
-        return np.asarray(np.memmap(place / "number", np.int64, "r+" if (place / "number").exists() else "w+", shape=1))
+        return np.asarray(
+            np.memmap(place / "number", np.int64, "r+" if (place / "number").exists() else "w+", shape=count)
+        )

@@ -27,16 +27,20 @@ def with_journalled_items(model: Model, journal: Journal | None) -> Model:
     except JournalError as error:
         logger.warning("Any changes that a server has made to the catalogue are missing. %s", error)
         return model
-    return with_changes(model, records)
+    return with_changes(model, records, retry=True)
 
 
-def with_changes(model: Model, records: Sequence[Record]) -> Model:
+def with_changes(model: Model, records: Sequence[Record], retry: bool = False) -> Model:
     """Apply some records in order. They are acknowledged, so one that no longer fits does not hold up the others.
 
     Those from before the model's training are passed over, since its catalogue is the newer.
+
+    Args:
+        retry: If one fails, leave the model's mark where it is, so that a later load tries them all again.
     """
     if not records:
         return model
+    mark: str | None = records[-1].token
     cells: dict[str, dict[str, Any]] = {}
     removed: dict[str, bool] = {}
     for record in records:
@@ -50,9 +54,10 @@ def with_changes(model: Model, records: Sequence[Record]) -> Model:
             model = put(model, table)
         except Exception as error:  # Above all, the text encoder may be missing on a machine that only serves.
             logger.warning("The changes to %d items cannot be used: %s", len(table), error)
+            mark = model.catalogue_mark if retry else mark
     if gone := [id for id, each in removed.items() if each]:
         model = remove_items(model, gone, lambda: gone)
-    return replace(model, catalogue_mark=records[-1].token)
+    return replace(model, catalogue_mark=mark)
 
 
 def put(model: Model, table: pd.DataFrame) -> Model:

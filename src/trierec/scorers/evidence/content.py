@@ -1,6 +1,7 @@
 """Item-to-item recommendation by content, which learns nothing."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -27,6 +28,15 @@ class ContentSimilarity(Scorer):
 
     def grow(self, catalogue: Catalogue) -> None:
         self.neighbours = self.neighbours.grown(catalogue)
+
+    def save(self) -> dict[str, Tensor]:
+        return super().save() | {name: torch.tensor(array) for name, array in self.neighbours.save().items()}
+
+    @classmethod
+    def load(cls, settings: Settings, catalogue: Catalogue, tensors: dict[str, Tensor]) -> Self:
+        self = cls(settings, catalogue)
+        self.neighbours = Neighbours.load(settings, catalogue, {name: each.numpy() for name, each in tensors.items()})
+        return self
 
     def encode(self, histories: Sequences) -> Sequences:
         self.neighbours.find((newest := histories.newest(self.history)).items)

@@ -17,6 +17,9 @@ SOURCES = 5
 
 FEATURES = 6
 
+MOST_PRODUCTS = 5 * 10**11
+"""The multiplications that a save may spend on finding neighbours, which is some ten seconds."""
+
 
 class Neighbours:
     """Content similarity, without PyTorch. `ContentSimilarity` makes a scorer of it.
@@ -37,8 +40,16 @@ class Neighbours:
 
     @classmethod
     def load(cls, settings: Settings, catalogue: Catalogue, arrays: dict[str, np.ndarray]) -> Self:
-        """It has nothing saved but the catalogue."""
-        return cls(settings, catalogue)
+        """Build it again, with the neighbours that were saved."""
+        self = cls(settings, catalogue)
+        if "table" in arrays:
+            self.table, self.closest = np.array(arrays["table"]), np.array(arrays["closest"])
+        return self
+
+    def save(self) -> dict[str, np.ndarray]:
+        """Return the neighbours, having found those of the busiest items, so that a server need not."""
+        self.find(np.argsort(-self.counts, kind="stable")[: MOST_PRODUCTS // self._pool_content.size])
+        return {"table": self.table, "closest": self.closest}
 
     def grown(self, catalogue: Catalogue) -> Self:
         """Return a copy for a catalogue in which items were appended or changed."""
