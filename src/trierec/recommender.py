@@ -27,6 +27,7 @@ from trierec.queries import Queries
 from trierec.storage import codec, folder, forgetting, versions
 from trierec.training import processes
 from trierec.training.checkpoints import Checkpoints
+from trierec.training.clock import budget
 from trierec.training.fit import fit, run_key
 from trierec.training.inputs import describe_data, read_inputs
 from trierec.updates import catalogue
@@ -170,17 +171,19 @@ class Recommender(Queries):
         if checkpoint is not None:
             run = run_key(dataset, content, asked, self.seed)
             self._checkpoints = Checkpoints(as_folder(checkpoint) / folder.CHECKPOINT, run, resume)
-        trained = fit(
-            dataset,
-            content,
-            asked,
-            preset=self.preset,
-            method=self.model,
-            seed=self.seed,
-            device=self.device,
-            progress=self.progress,
-            checkpoints=self._checkpoints,
-        )
+        with budget(asked.training.minutes, dataset.summary["events"], len(dataset.items)) as clock:
+            trained = fit(
+                dataset,
+                content,
+                asked,
+                preset=self.preset,
+                method=self.model,
+                seed=self.seed,
+                device=self.device,
+                progress=self.progress,
+                checkpoints=self._checkpoints,
+                clock=clock,
+            )
         with self._lock:
             cause = f"training on {dataset.summary['events']:,} events"
             self._observer, self._provenance = Observer(trained), Provenance().after(folder.TRAINING, cause)

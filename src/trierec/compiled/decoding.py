@@ -238,7 +238,7 @@ def _score_children(decoder: Decoder, tree: Tree, reading: Reading, nodes: np.nd
     for node in nodes if tree.vectors.shape[1] else nodes[:0]:
         for child in range(table[node, FIRST_CHILD], table[node, FIRST_CHILD] + table[node, CHILDREN]):
             if table[child, MEAN] < 0:
-                prefetch(tree.vectors[table[child, ITEM]])
+                prefetch(tree.vectors[table[child, ITEM]])  # type: ignore[call-arg]
     states = _states(decoder, tree, reading, nodes, depth)
     asked, scale = linear(states, decoder.ask), np.float32(states.shape[1] ** -0.5)
     for row, node in enumerate(nodes):

@@ -138,8 +138,8 @@ class CompiledRanker:
             near = self.content.near(read)
             lists.append(top_unseen(near, self.content.features(read, near)[:, 0].copy(), -np.inf, seen, count))
         if self.cold is not None:
-            alike = self.cold.closeness(history.items, NOTHING if leaders is None else leaders)
-            lists.append(self.cold.items[top_of(alike, count)[0]])
+            cold, alike = self.cold.closeness(history.items, NOTHING if leaders is None else leaders)
+            lists.append(cold[top_of(alike, count)[0]])
         items, counted = tallies.read_with_cold(history, np.concatenate([*lists, *proposals.values()]), self.cold)
         learned = []
         for name, twin in self.networks.items():
@@ -164,9 +164,13 @@ class CompiledRanker:
         name, backbone = next(iter(self.twins.items()))
         if self.cold is None or (offset := float(self.cold.offset)) >= 0:
             return [backbone.search(found.states[name], k, mask, blocked, floor)]
+        if floor > -np.inf:
+            # The offset only lowers, so whatever reaches the floor with it does so without it too.
+            items, scores = backbone.search(found.states[name], k, mask, blocked, floor)
+            return [(items, scores + (self.twins[COUNTS].stand_ins(items, self.cold) != items) * np.float32(offset))]
         cold = self.cold.mask & (self.twins[COUNTS].pairs.events == 0)
         warm_mask, cold_mask = (each if mask is None else each & mask for each in (~cold, cold))
-        items, scores = backbone.search(found.states[name], k, cold_mask, blocked, floor - offset)
+        items, scores = backbone.search(found.states[name], k, cold_mask, blocked, floor)
         return [backbone.search(found.states[name], k, warm_mask, blocked, floor), (items, scores + np.float32(offset))]
 
     def _parts(self, found: Found, passing: np.ndarray, k: int) -> dict[str, Ranked]:

@@ -11,6 +11,9 @@ import numpy as np
 
 from trierec.semantic_ids.similarity import comparable, similarity
 
+MOST_COMPARED = 5000
+"""The most cold items that a request is compared with."""
+
 
 @dataclass(frozen=True)
 class ColdStart:
@@ -40,11 +43,26 @@ class ColdStart:
         table[self.items] = self.neighbours
         return table
 
-    def closeness(self, history: np.ndarray, best: np.ndarray) -> np.ndarray:
-        """Return how like each cold item is to the newest items of a history, or to the best ones for it."""
+    def closeness(self, history: np.ndarray, best: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return cold items, and how like each is to the newest items of a history or to the best ones for it.
+
+        Of very many cold items, only those are returned that have one of those items, or its stand-in, as a neighbour.
+        """
         width = self.neighbours.shape[1]
-        return similarity(comparable(self.content[np.append(history[-width:], best[:width])]), self._content).max(0)
+        clues, items, content = np.append(history[-width:], best[:width]), self.items, None
+        if len(items) > MOST_COMPARED:
+            order, lenders = self._by_neighbour
+            spans = (np.searchsorted(lenders, self.stand_ins[clues, 0] + step) for step in (0, 1))
+            places = [order[start:end][: MOST_COMPARED // 10] for start, end in zip(*spans, strict=True)]
+            items = items[np.unique(np.concatenate(places)) if any(map(len, places)) else [0]]
+            content = comparable(self.content[items])
+        return items, similarity(comparable(self.content[clues]), self._content if content is None else content).max(0)
 
     @cached_property
     def _content(self) -> np.ndarray:
         return comparable(self.content[self.items])
+
+    @cached_property
+    def _by_neighbour(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.neighbours, axis=None, kind="stable")
+        return order // self.neighbours.shape[1], self.neighbours.ravel()[order]

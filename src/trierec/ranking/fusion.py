@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from trierec.config.settings import SearchSettings
 from trierec.data.event_types import EventTypes
@@ -117,8 +118,9 @@ class Fusion:
         readers = {name: each for name, each in states.items() if scorers[name].reads_content and scorers[name].learns}
         only_cold = allowed.within(self.tensor(self.cold.mask), len(histories))
         leaders = (items[scores.isfinite()].cpu().numpy() for items, scores in zip(*best, strict=True))
-        alike = self.tensor(np.stack([self.cold.closeness(histories[row], each) for row, each in enumerate(leaders)]))
-        items = self.tensor(self.cold.items).expand_as(alike)
+        found = [self.cold.closeness(histories[row], each) for row, each in enumerate(leaders)]
+        items = pad_sequence([self.tensor(each) for each, _ in found], True)
+        alike = pad_sequence([self.tensor(each) for _, each in found], True, -torch.inf)
         near = best_of([(items, alike.masked_fill_(~allowed.passes(items), -torch.inf))], k)
         return [near, *self.propose(readers, k, [only_cold])[0].values()]
 

@@ -1,7 +1,15 @@
 """How alike two items are: the cosine of their vectors, or the share of a semantic ID that they have in common."""
 
+from functools import cached_property
+
 import numpy as np
 from numba import njit
+
+CELL = 1000
+"""The items in an average cell of an index that is not exact."""
+
+MOST_PAIRS = 2 * 10**9
+"""The most pairs of items that are all compared."""
 
 
 def comparable(content: np.ndarray) -> np.ndarray:
@@ -24,9 +32,50 @@ def most_similar(left: np.ndarray, right: np.ndarray, count: int) -> tuple[np.nd
     return np.concatenate([places for places, _ in best]), np.concatenate([values for _, values in best])
 
 
+class Index:
+    """Finds the items of a pool that are most like given ones.
+
+    Args:
+        content: That of every item, as `comparable` returns it.
+        pool: The items to look among, the most important first.
+        exact: Compare with the whole pool. Otherwise it is divided into cells, each around one of its items, and an
+            item is compared only with the cell that it falls into.
+    """
+
+    def __init__(self, content: np.ndarray, pool: np.ndarray, exact: bool) -> None:
+        self.content, self.pool, self.exact = content, np.sort(pool) if exact else pool, exact
+
+    def nearest(self, items: np.ndarray, count: int) -> np.ndarray:
+        """Return each item's nearest, `[items, up to count]`. If its cell has fewer, some are repeated."""
+        if self.exact:
+            return self.pool[most_similar(self.content[items], self._whole, count)[0]]
+        centres, members, starts = self._cells
+        found, cells = np.empty((len(items), min(count, len(self.pool))), np.int64), self._cell_of(items, centres)
+        order = np.argsort(cells, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+            own = members[starts[cells[rows[0]]] : starts[cells[rows[0]] + 1]][: 8 * CELL]
+            places = most_similar(self.content[items[rows]], self.content[own], count)[0]
+            found[rows] = own[places[:, np.arange(found.shape[1]) % places.shape[1]]]
+        return found
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self.content if len(self.pool) == len(self.content) else self.content[self.pool]
+
+    @cached_property
+    def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        centres = self.content[self.pool[::CELL]]
+        used, cells = np.unique(self._cell_of(self.pool, centres), return_inverse=True)
+        return centres[used], self.pool[np.argsort(cells, kind="stable")], np.append(0, np.cumsum(np.bincount(cells)))
+
+    def _cell_of(self, items: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        chunks = (items[start : start + 1024] for start in range(0, len(items), 1024))
+        return np.concatenate([similarity(self.content[each], centres).argmax(1) for each in chunks])
+
+
 def nearest(content: np.ndarray, items: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
     """Return the items of `among` that are most like each of `items`, `[items, up to count]`."""
-    return among[most_similar(comparable(content[items]), comparable(content[among]), count)[0]]
+    return Index(comparable(content), among, len(items) * len(among) <= MOST_PAIRS).nearest(items, count)
 
 
 @njit(cache=True, nogil=True)

@@ -47,7 +47,6 @@ def mapped(place: Path, path: Path) -> Arrays:
 
 def shared_numbers(place: Path, count: int) -> np.ndarray:
     """Return an array of int64 that every process which names the same place reads and writes."""
-    with FileLock(place / "lock"):
-        return np.asarray(
-            np.memmap(place / "number", np.int64, "r+" if (place / "number").exists() else "w+", shape=count)
-        )
+    with (place / "numbers").open("ab") as file:
+        file.truncate(8 * count)
+    return np.asarray(np.memmap(place / "numbers", np.int64, "r+"))

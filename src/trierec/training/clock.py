@@ -74,11 +74,16 @@ class Clock:
         if is_long:
             self.started = time.monotonic()
 
-    @contextmanager
-    def sparing_compilation(self) -> Iterator[None]:
-        """Stop the clock while Numba compiles, which it does once after an installation."""
-        with event.install_listener("numba:compile", _Compilations(self)):
-            yield
+
+@contextmanager
+def budget(minutes: float | None, events: int, items: int) -> Iterator[Clock | None]:
+    """Yield the clock of a training, if it has a budget. It stops while Numba compiles, as after an installation."""
+    if not minutes:
+        yield None
+        return
+    (clock := Clock(60 * minutes)).check(events, items)
+    with event.install_listener("numba:compile", _Compilations(clock)):
+        yield clock
 
 
 class _Compilations(event.Listener):

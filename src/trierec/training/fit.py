@@ -52,27 +52,9 @@ def fit(
     device: torch.device,
     progress: Progress,
     checkpoints: Checkpoints | None = None,
+    clock: Clock | None = None,
 ) -> Model:
     """Train the scorers, learn their weighting on validation, test, and then catch up on the held-out events."""
-    clock = Clock(60 * asked.training.minutes) if asked.training.minutes else None
-    if clock is not None:
-        clock.check(len(dataset.split.sequences.items), len(dataset.items))
-    with clock.sparing_compilation() if clock else nullcontext():
-        return _fit(dataset, content, asked, preset, method, seed, device, progress, checkpoints, clock)
-
-
-def _fit(
-    dataset: Dataset,
-    content: Content,
-    asked: Settings,
-    preset: str,
-    method: str | None,
-    seed: int,
-    device: torch.device,
-    progress: Progress,
-    checkpoints: Checkpoints | None,
-    clock: Clock | None,
-) -> Model:
     settings, split, started = follow_data(asked, dataset), dataset.split, time.time()
     readers = [kind for kind in further_scorers(settings, True) if scorer_class(kind).reads_content]
     if not (settings.ensemble.tries or settings.ensemble.dense or readers):

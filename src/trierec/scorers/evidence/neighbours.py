@@ -10,15 +10,12 @@ from trierec.config.settings import Settings
 from trierec.errors import TrieRecError
 from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.evidence.shortlists import distinct
-from trierec.semantic_ids.similarity import comparable, most_similar, similarity
+from trierec.semantic_ids.similarity import MOST_PAIRS, Index, comparable, similarity
 
 SOURCES = 5
 """In a fused model, the neighbours of this many of a history's newest items are candidates."""
 
 FEATURES = 6
-
-MOST_PRODUCTS = 5 * 10**11
-"""The multiplications that a save may spend on finding neighbours, which is some ten seconds."""
 
 
 class Neighbours:
@@ -43,12 +40,12 @@ class Neighbours:
         """Build it again, with the neighbours that were saved."""
         self = cls(settings, catalogue)
         if "table" in arrays:
-            self.table, self.closest = np.array(arrays["table"]), np.array(arrays["closest"])
+            self.table, self.closest = arrays["table"], arrays["closest"]
         return self
 
     def save(self) -> dict[str, np.ndarray]:
         """Return the neighbours, having found those of the busiest items, so that a server need not."""
-        self.find(np.argsort(-self.counts, kind="stable")[: MOST_PRODUCTS // self._pool_content.size])
+        self.find(self._busiest[: MOST_PAIRS // len(self._busiest) if self._index.exact else None])
         return {"table": self.table, "closest": self.closest}
 
     def grown(self, catalogue: Catalogue) -> Self:
@@ -81,22 +78,30 @@ class Neighbours:
         """Find the neighbours of those items that have none yet."""
         if (lacking := np.isnan(self.closest[items])).any():
             items = np.unique(items[lacking])
-            places, values = most_similar(self.content[items], self._pool_content, self.table.shape[1])
-            self.table[items] = near = self._pool[places]
-            if self.content.dtype.kind == "f":
-                # Again, since the last digit of a matrix product depends on which items are in it.
-                values = (self.content[near] * self.content[items, None]).sum(-1)
-            self.closest[items] = np.where(near == items[:, None], -1, values).max(1)
+            self.table[items] = near = self._index.nearest(items, self.table.shape[1])
+            self.closest[items] = _closest(self.content, items, near)
 
     def _cover(self, catalogue: Catalogue) -> None:
         if catalogue.content is None:
             raise TrieRecError("Content similarity needs item text, vectors or semantic IDs. Give one of them.")
         self.counts, self.content, items = catalogue.counts, comparable(catalogue.content), len(catalogue.counts)
-        # In a huge catalogue, neighbours are looked for among the items with the most events.
-        self._pool = np.sort(np.argsort(-catalogue.counts, kind="stable")[: self._scan_limit])
-        self._pool_content = self.content if len(self._pool) == items else self.content[self._pool]
-        self.table = np.zeros((items, min(self.settings.content_neighbours + 1, len(self._pool))), np.int32)
+        self._busiest = np.argsort(-catalogue.counts, kind="stable")
+        self._index = Index(self.content, self._busiest, items <= self._scan_limit)
+        self.table = np.zeros((items, min(self.settings.content_neighbours + 1, items)), np.int32)
         self.closest = np.full(items, np.nan, np.float32)
+
+
+def _closest(content: np.ndarray, items: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Pair by pair, since the last digit of a matrix product depends on which other items are in it."""
+    closest = np.empty(len(items), np.float32)
+    for start in range(0, len(items), 1024):
+        own, others = items[start : start + 1024, None], near[start : start + 1024]
+        if content.dtype.kind == "f":
+            values = (content[others] * content[own]).sum(-1)
+        else:
+            values = (content[others] == content[own]).cumprod(-1).mean(-1)
+        closest[start : start + 1024] = np.where(others == own, -1, values).max(1)
+    return closest
 
 
 @njit(cache=True, nogil=True)
