@@ -17,12 +17,15 @@ from trierec.compiled.layers import (
     normed,
     transform,
 )
-from trierec.compiled.products import kernel
+from trierec.compiled.products import kernel, prefetch
 from trierec.config.settings import Settings
 from trierec.scorers.catalogue import Catalogue
 from trierec.semantic_ids.similarity import comparable
 
 EPS = 1e-5
+
+AHEAD = 16
+"""A scan sends for the vector that lies this many items ahead."""
 
 
 class DenseTwin:
@@ -71,6 +74,10 @@ class DenseTwin:
         """It gives none."""
         return {}
 
+    def scores(self, state: np.ndarray) -> np.ndarray:
+        """Return the logit of every item."""
+        return _scan(self.table, state)
+
     def state(self, history: np.ndarray) -> np.ndarray:
         """Return the vector whose product with an item's is its logit."""
         history = history[-len(self.recency) :]
@@ -105,3 +112,15 @@ def _read(
                 bias[head, key, query] = recency[query - key, head] if key <= query else HIDDEN
     transform(x, bias, attentions, networks, EPS, True)
     return normed(x, norms[1], EPS)[-1]
+
+
+@kernel
+def _scan(table: np.ndarray, state: np.ndarray) -> np.ndarray:
+    scores = np.empty(len(table), np.float32)
+    for item in range(len(table)):
+        total = np.float32(0)
+        prefetch(table[min(item + AHEAD, len(table) - 1)])  # type: ignore[call-arg]
+        for column in range(len(state)):
+            total += table[item, column] * state[column]
+        scores[item] = total
+    return scores

@@ -130,7 +130,7 @@ class CompiledRanker:
                 continue
             states[name] = twin.state(read)
             if size <= self.settings.scan_limit:
-                scores = twin.table @ states[name]
+                scores = twin.scores(states[name])
                 proposals[name] = top_unseen(np.arange(size), scores, -np.inf, seen, count)
                 if self.cold is not None:
                     lists.append(self.cold.items[top_of(scores[self.cold.items], count)[0]])

@@ -25,6 +25,11 @@ def similarity(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left @ right.T if left.dtype.kind == "f" else _shared(np.asarray(left), np.asarray(right))
 
 
+def between(content: np.ndarray, items: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Compare a few items with a few others, `[items, others]`. It copies no rows, and wakes no threads of BLAS."""
+    return _dots(content, items, others) if content.dtype.kind == "f" else _shared(content[items], content[others])
+
+
 def most_similar(left: np.ndarray, right: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows of `right` that are most like each of `left`, `[items, up to count]`, and their similarities."""
     size, count = max(2**21 // len(right), 16), min(count, len(right))
@@ -93,6 +98,18 @@ def best_of_rows(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
                 best[row, place], values[row, place] = column, score
                 least = values[row, -1]
     return best, values
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _dots(content: np.ndarray, items: np.ndarray, others: np.ndarray) -> np.ndarray:
+    dots = np.empty((len(items), len(others)), np.float32)
+    for row in range(len(items)):
+        for column in range(len(others)):
+            left, right, total = content[items[row]], content[others[column]], np.float32(0)
+            for place in range(len(left)):
+                total += left[place] * right[place]
+            dots[row, column] = total
+    return dots
 
 
 @njit(cache=True, nogil=True)

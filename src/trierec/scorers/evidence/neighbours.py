@@ -10,7 +10,7 @@ from trierec.config.settings import Settings
 from trierec.errors import TrieRecError
 from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.evidence.shortlists import distinct
-from trierec.semantic_ids.similarity import MOST_PAIRS, Index, comparable, similarity
+from trierec.semantic_ids.similarity import MOST_PAIRS, Index, between, comparable
 
 SOURCES = 5
 """In a fused model, the neighbours of this many of a history's newest items are candidates."""
@@ -60,7 +60,7 @@ class Neighbours:
     def features(self, history: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Return the score, and the similarity to the last item, the one before, the nearest, the recent and all."""
         self.find(history := history[-self.settings.history :])
-        alike = similarity(self.content.take(items, 0), self.content.take(history, 0))
+        alike = between(self.content, np.ascontiguousarray(items), history)
         return _summarise(alike, self.closest[history], self.settings.content_temperature)
 
     def near(self, history: np.ndarray) -> np.ndarray:
@@ -72,7 +72,7 @@ class Neighbours:
         """Return how like each other item each item is, if it is among that one's neighbours."""
         self.find(others)
         near = (self.table[others] == items[:, None, None]).any(-1)
-        return {"like": similarity(self.content[items], self.content[others]).clip(min=0) * near / 2}
+        return {"like": between(self.content, items, others).clip(min=0) * near / 2}
 
     def find(self, items: np.ndarray) -> None:
         """Find the neighbours of those items that have none yet."""
