@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from trierec.compiled.layers import (
     HIDDEN,
@@ -25,6 +26,9 @@ from trierec.compiled.products import kernel, prefetch
 from trierec.semantic_ids.similarity import best_of_rows
 
 EPS, CHUNK = 1e-6, 128
+
+# Inlined, since a cached copy of a function that returns arrays can clash with the one that Python calls.
+_best_of_rows = njit(inline="always")(best_of_rows.py_func)
 
 ROUNDING = 1e-3
 """How far the score of one path may differ between two passes."""
@@ -342,7 +346,7 @@ def descend(
                     children[count], totals[count], count = child, total, count + 1
         nodes, scores = children[:count], totals[:count]
         if beams and count:
-            places, best = best_of_rows(scores.reshape(1, -1), min(beams, count))
+            places, best = _best_of_rows(scores.reshape(1, -1), min(beams, count))
             nodes, scores = np.empty(best.shape[1], np.int64), best[0]
             for place in range(len(nodes)):
                 nodes[place] = children[places[0, place]]

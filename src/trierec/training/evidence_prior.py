@@ -17,6 +17,9 @@ from trierec.scorers.generator.states import Pass
 NEIGHBOURS = 96
 """Each item's strongest pairs, which are all that training reads."""
 
+# Inlined, since a cached copy of a function that returns arrays can clash with the one that Python calls.
+_top_unseen = njit(inline="always")(top_unseen.py_func)
+
 
 class EvidencePrior(nn.Module):
     """Adds to each child's logit the logarithm of the weight below it, where items with evidence weigh more.
@@ -101,7 +104,7 @@ def _from_others(
                 scores[item] += scale * (strengths[source, slot] - own[item])
             for other in range(first, last):
                 own[items[other]] = 0
-        found = top_unseen(touched[:size], scores[touched[:size]], 1e-5, items[:0], count)
+        found = _top_unseen(touched[:size], scores[touched[:size]], 1e-5, items[:0], count)
         for place in range(len(found) // 2):
             best[row, place], values[row, place] = found[place], scores[found[place]]
     return best, values
