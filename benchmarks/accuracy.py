@@ -114,7 +114,7 @@ def table(args):
     rows = [
         {"run": name}
         | {each: "{:.4f} / {:.4f}".format(*next(iter(run[each].values())).values()) for each in PROTOCOLS}
-        | {each: run[each] for each in ("minutes", "threads", "peak_megabytes")}
+        | {each: run.get(each) for each in ("processor_minutes", "threads", "peak_megabytes")}
         for name, run in json.loads(args.out.read_text())["runs"].items()
     ]
     print(pd.DataFrame(rows).to_string(index=False))

@@ -80,7 +80,7 @@ def together(args):
 
 def audience(args):
     log = generated(1_000_000, 1.7e9, np.random.default_rng(0), users=100_000)
-    model, items = Recommender(settings=BRIEF).fit(log), log["item_id"][:6].tolist()
+    model, items = Recommender(settings=BRIEF | {"training.catch_up": False}).fit(log), log["item_id"][:6].tolist()
     times = [seconds(lambda item=item: model.audience(item)) for item in items]
     return {
         "users": log["user_id"].nunique(),

@@ -95,31 +95,37 @@ class RecentEvents:
             The positive events among the new ones, to be counted, and the number of all new ones.
         """
         flat: list[int] = []
-        counted, added, users, reach = [], 0, self._users, self.reach
+        counted: list[float] = []
+        added, users, reach = 0, self._users, self.reach
         for name, time, item, kind in rows:
             if (user := users.get(name)) is None:
                 user = users[name] = self._first_seen(number_of(name))
+                self._size += user.size
             else:
                 users.move_to_end(name)
-                self._size -= user.size
-            event, items = (time, item, kind), user.items
-            if time > user.latest or not self._has(user, event):
-                added, user.latest = added + 1, max(time, user.latest)
-                user.events.insert(bisect_right(user.events, time, key=_time), event)
+            event, items, is_newest = (time, item, kind), user.items, time > user.latest
+            if is_newest or not self._has(user, event):
+                added, self._size = added + 1, self._size + 1
+                if is_newest:
+                    user.latest = time
+                    user.events.append(event)
+                else:
+                    user.events.insert(bisect_right(user.events, time, key=_time), event)
                 if not self.negative[kind]:
                     place = bisect_right(user.times, time)
                     flat += items[max(place - reach, 0) : place]
-                    counted.append((len(flat), min(place, reach), item in items, time, kind))
+                    counted += len(flat), min(place, reach), item in items, time, kind
                     flat.append(item)
                     items.insert(place, item)
                     user.times.insert(place, time)
                     if len(items) > CONTEXT:
                         del items[0], user.times[0]
-            self._size += user.size
+                    elif not len(items) % 2:
+                        self._size += 1
             if self._size > self.room:
                 self._make_room()
         kinds = (np.int64, np.int64, np.bool_, np.float64, np.int8)
-        columns = zip(*counted, strict=True) if counted else [()] * len(kinds)
+        columns = (counted[column :: len(kinds)] for column in range(len(kinds)))
         return Counted(np.array(flat, np.int64), *map(np.array, columns, kinds)), added
 
     def _first_seen(self, number: int) -> _User:
