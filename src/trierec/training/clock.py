@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 TEXT_SHARE = 0.25
 """Encoding the text counts against the budget only if it takes less than this share."""
 
-FIXED_SECONDS, EVENTS_A_SECOND, ITEMS_A_SECOND = 8, 50_000, 4000
+FIXED_SECONDS, EVENTS_A_SECOND, ITEMS_A_SECOND = 12, 50_000, 4000
 """Roughly what a training with no steps at all takes on two cores: counting, the trie, and the smallest test."""
 
 
