@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from trierec import linear
 from trierec.scorers import batch as batches
 from trierec.scorers import layers
 from trierec.scorers.softmax import softmax_loss
@@ -25,7 +26,7 @@ def test_onednn_gives_the_gradients_that_pytorch_does(monkeypatch, bias):
         return softmax_loss(states, network[2].weight, torch.linspace(0, 1, 7), targets)
 
     expected = loss_and_gradients(network, loss)
-    monkeypatch.setattr(layers, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(linear, "FEWEST_PRODUCTS", 0)
     assert_close(loss_and_gradients(network, loss), expected)
 
 

@@ -49,6 +49,17 @@ def test_the_real_encoder_puts_like_texts_together_in_silence(capfd):
     assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.3
 
 
+@pytest.mark.parametrize("bfloat16", [True, False])
+def test_the_faster_way_for_many_texts_gives_nearly_the_same_vectors(monkeypatch, tmp_path, bfloat16):
+    expected = embed_texts(TEXTS, ENCODER)
+    monkeypatch.setenv("TRIEREC_CACHE", str(tmp_path / "other"))
+    monkeypatch.setattr(sentences, "_MANY_TEXTS", 1)
+    monkeypatch.setattr("trierec.linear.FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr("trierec.devices.uses_bfloat16", lambda *_: bfloat16)
+    distances = np.linalg.norm(embed_texts(TEXTS, ENCODER) - expected, axis=1)
+    assert (1e-4 < distances.max() < 0.03) if bfloat16 else distances.max() < 1e-4
+
+
 @pytest.mark.parametrize(("device", "dtype"), [("cpu", torch.float32), ("cuda", torch.float16)])
 def test_a_half_precision_encoder_is_widened_on_a_cpu(monkeypatch, device, dtype):
     monkeypatch.setattr("sentence_transformers.SentenceTransformer", lambda *_, **__: torch.nn.Linear(2, 2).half())

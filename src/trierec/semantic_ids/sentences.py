@@ -24,6 +24,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _OTHER_LETTER = re.compile(r"[^\W\d_\x00-\u036f\u1e00-\u1eff]")
 _E5 = re.compile(r"(?i)(?:.*[-_])?e5[-_](?:small|base|large)(?!.*instruct)")
 _TEXTS_PER_COMMIT = 256
+_MANY_TEXTS = 1000
 _LOCK_SECONDS = 120
 _TASK = "Embedding item text"
 
@@ -92,11 +93,28 @@ def _encode(texts: list[str], encoder: str, device: str, progress: Progress) -> 
         return
     progress(_TASK, 0, len(texts))
     model = _load(encoder, device)
+    if device == "cpu" and len(texts) >= _MANY_TEXTS:
+        _speed_up(model)
     for start in range(0, len(texts), _TEXTS_PER_COMMIT):
         chunk = texts[start : start + _TEXTS_PER_COMMIT]
         vectors = model.encode(chunk, batch_size=32, normalize_embeddings=True, show_progress_bar=False)
         yield {text: vector.astype(np.float32).tobytes() for text, vector in zip(chunk, vectors, strict=True)}
         progress(_TASK, start + len(chunk), len(texts))
+
+
+def _speed_up(model: Any) -> None:
+    """Use bfloat16 where the processor has it, which moves a vector by a hundredth of its distance from others."""
+    import torch
+
+    from trierec.devices import uses_bfloat16
+    from trierec.linear import Linear
+
+    if uses_bfloat16("auto", model.device):
+        model.bfloat16()
+        return
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.__class__ = Linear
 
 
 def _load(encoder: str, device: str) -> Any:

@@ -1,10 +1,14 @@
 """AdamW, and Muon for the matrices of a network's layers."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+WHOLE, BAND = 512, 128
+"""A matrix with more than `WHOLE` rows and columns is treated in bands of rows, since the cost is cubic."""
 
 
 class Muon(torch.optim.Optimizer):
@@ -26,7 +30,9 @@ class Muon(torch.optim.Optimizer):
                     momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
                     update = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - group["momentum"]), group["momentum"])
                     wide = (matrix, update) if matrix.shape[0] <= matrix.shape[1] else (matrix.T, update.T)
-                    by_shape[wide[0].shape].append(wide)
+                    bands = math.ceil(len(wide[0]) / BAND) if len(wide[0]) > WHOLE else 1
+                    for pair in zip(*(each.chunk(bands) for each in wide), strict=True):
+                        by_shape[pair[0].shape].append(pair)
             for shape, pairs in by_shape.items():
                 updates = orthogonalise(torch.stack([update for _, update in pairs]).to(self.dtype)).float()
                 for (matrix, _), update in zip(pairs, updates, strict=True):

@@ -79,7 +79,9 @@ class FeedForward(nn.Module):
         self.inner_dropout, self.dropout = Dropout(settings.inner_dropout), Dropout(settings.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.dropout(self.down(self.inner_dropout(self.up(self.norm(x), relu=True))))
+        # The ReLU is done in one pass with whichever neighbour can take it.
+        inner = self.inner_dropout(self.up(self.norm(x), relu=not self.training), relu=self.training)
+        return x + self.dropout(self.down(inner))
 
 
 class EncoderLayer(nn.Module):
