@@ -116,7 +116,7 @@ def create_app(
             yield
 
     lanes: dict[str, Lane[ShelfRequest | AudienceRequest, Reply]]
-    lanes = {"light": Lane(work, BATCH, QUEUE), "heavy": Lane(work, 1, HEAVY_QUEUE)}
+    lanes = {"light": Lane(work, BATCH, QUEUE, inline=True), "heavy": Lane(work, 1, HEAVY_QUEUE)}
     intake: Lane[EventsRequest, Receipt] = Lane(take, EVENTS_BATCH, EVENTS_QUEUE)
     changes: Lane[Callable[[], Any], Any] = Lane(lambda jobs: [job() for job in jobs], 1, HEAVY_QUEUE)
     metrics = Metrics(live, {**lanes, "events": intake, "changes": changes})

@@ -1,6 +1,8 @@
 """Gathers the requests that arrive while the model is busy, so that one pass answers them all."""
 
 import asyncio
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +12,9 @@ from typing import Generic, TypeVar
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+QUICK_SECONDS, QUICK_BATCHES = 0.01, 20
+"""After so many batches in a row that took less than this for each job, a lane's work counts as quick."""
+
 
 class Lane(Generic[Job, Result]):
     """A queue and the thread that works it off. It never waits for a batch to fill: it takes what is there.
@@ -18,20 +23,27 @@ class Lane(Generic[Job, Result]):
         work: Returns a result or an exception for each job. If it raises, the batch's jobs are tried one by one.
         batch: The most jobs in one call of `work`.
         limit: The most jobs that may wait.
+        inline: Do quick work in the event loop, since waking a thread and being woken by it take as long as that.
     """
 
-    def __init__(self, work: Callable[[list[Job]], Sequence[Result | Exception]], batch: int, limit: int) -> None:
-        self.work, self.batch, self.limit = work, batch, limit
+    def __init__(
+        self, work: Callable[[list[Job]], Sequence[Result | Exception]], batch: int, limit: int, inline: bool = False
+    ) -> None:
+        self.work, self.batch, self.limit, self.inline = work, batch, limit, inline
         self._waiting: deque[tuple[Job, Future[Result]]] = deque()
-        self._thread, self._working = ThreadPoolExecutor(1, "trierec-lane"), False
+        self._thread, self._working, self._quick = ThreadPoolExecutor(1, "trierec-lane"), threading.Lock(), 0
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     @property
     def is_busy(self) -> bool:
-        """Whether a new job would have to wait."""
-        return self._working or bool(self._waiting)
+        """Whether a new job would have to wait for more than one quick batch."""
+        return self._working.locked() or len(self._waiting) >= (self.batch if self._is_quick else 1)
+
+    @property
+    def _is_quick(self) -> bool:
+        return self.inline and self._quick >= QUICK_BATCHES
 
     def submit(self, job: Job) -> asyncio.Future[Result]:
         """Queue a job.
@@ -42,15 +54,32 @@ class Lane(Generic[Job, Result]):
         if len(self._waiting) >= self.limit:
             raise Full
         future: Future[Result] = Future()
+        here = self._is_quick and not self.is_busy
         self._waiting.append((job, future))
-        self._thread.submit(self._take)
+        if here:
+            asyncio.get_running_loop().call_soon(self._take_here)
+        else:
+            self._thread.submit(self._take_in_thread)
         return asyncio.wrap_future(future)
+
+    def _take_here(self) -> None:
+        if self._is_quick and self._working.acquire(blocking=False):
+            try:
+                self._take()
+            finally:
+                self._working.release()
+        else:
+            self._thread.submit(self._take_in_thread)
+
+    def _take_in_thread(self) -> None:
+        with self._working:
+            self._take()
 
     def _take(self) -> None:
         taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), self.batch))]
         if wanted := [(job, future) for job, future in taken if future.set_running_or_notify_cancel()]:
-            self._working = True
-            outcomes, self._working = self._outcomes([job for job, _ in wanted]), False
+            started, outcomes = time.perf_counter(), self._outcomes([job for job, _ in wanted])
+            self._quick = self._quick + 1 if time.perf_counter() - started < QUICK_SECONDS * len(wanted) else 0
             for (_, future), outcome in zip(wanted, outcomes, strict=True):
                 if isinstance(outcome, Exception):
                     future.set_exception(outcome)
