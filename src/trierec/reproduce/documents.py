@@ -51,12 +51,17 @@ def markdown(summary: Summary, found: list[Table], figure: str | None) -> str:
     """Return the page of all tables."""
     blocks = ["# Results", headline(summary), LEGEND, "\n".join(f"- {_markdown(note)}" for note in summary.notes)]
     for table in found:
-        lines = [f"| {' | '.join(map(_markdown, row))} |" for row in table.rows]
-        lines.insert(1, "|---|" + "--:|" * (len(table.rows[0]) - 1))
-        blocks += [f"## {_markdown(table.title)}", "\n".join(lines)]
+        blocks += markdown_table(table)
     if figure:
         blocks += ["## Figure 3: the cost of TrieRec", f"![Training time and latency]({figure})"]
     return "\n\n".join(blocks) + "\n"
+
+
+def markdown_table(table: Table) -> list[str]:
+    """Return a table's heading and the table."""
+    lines = [f"| {' | '.join(map(_markdown, row))} |" for row in table.rows]
+    lines.insert(1, "|---|" + "--:|" * (len(table.rows[0]) - 1))
+    return [f"## {_markdown(table.title)}", "\n".join(lines)]
 
 
 def latex(summary: Summary, found: list[Table]) -> str:

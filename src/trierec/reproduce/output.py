@@ -8,12 +8,15 @@ import pandas as pd
 
 from trierec.data.io.writing import write_table
 from trierec.errors import TrieRecError
-from trierec.reproduce import documents, records
-from trierec.reproduce.figure import draw
+from trierec.reproduce import documents, records, verdict_page
+from trierec.reproduce.figure import draw, draw_against_paper
 from trierec.reproduce.summary import layout, summarise
+from trierec.reproduce.verdicts import judge
 
 FIGURES = ("figure-3.png", "figure-3.pdf")
-FILES = ("results.md", "results.tex", "results.csv", "runs.csv", "gains.csv", *FIGURES)
+PLOT = "against-the-paper.png"
+_TABLES = ("results.md", "results.tex", "results.csv", "runs.csv", "gains.csv", "verdicts.md", "verdicts.csv")
+FILES = (*_TABLES, *FIGURES, PLOT)
 
 
 def claim(out: str | os.PathLike[str]) -> Path:
@@ -28,7 +31,7 @@ def claim(out: str | os.PathLike[str]) -> Path:
 
 
 def write_tables(out: str | os.PathLike[str]) -> pd.DataFrame:
-    """Write the tables and Figure 3 from the runs that a folder has. Nothing is trained, and no data is read.
+    """Write the tables, verdicts and figures from the runs that a folder has. Nothing is trained, and no data is read.
 
     Returns:
         The content of `results.csv`: one row for each line of each table. Its `attrs` has TrieRec's mean gain as the
@@ -44,19 +47,22 @@ def write_tables(out: str | os.PathLike[str]) -> pd.DataFrame:
             raise TrieRecError(f"{out} has no finished run. Name the folder that `trierec reproduce --out` filled.")
         summary = summarise(found)
         lines, figure = layout(summary), draw(summary)
-        for name in FIGURES:
-            if figure is None:
+        verdicts, plot = judge(summary.shown), draw_against_paper(summary)
+        for name, drawn in (dict.fromkeys(FIGURES, figure) | {PLOT: plot}).items():
+            if drawn is None:
                 (folder / name).unlink(missing_ok=True)
             else:
-                records.write_whole(folder / name, partial(figure.savefig, format=name[-3:], dpi=150))
+                records.write_whole(folder / name, partial(drawn.savefig, format=name[-3:], dpi=150))
         tables = documents.tables(summary, lines)
         texts = {
             "results.md": documents.markdown(summary, tables, FIGURES[0] if figure else None),
             "results.tex": documents.latex(summary, tables),
+            "verdicts.md": verdict_page.write(summary, verdicts, PLOT if plot else None),
         }
         for name, text in texts.items():
             records.write_whole(folder / name, partial(Path.write_text, data=text, encoding="utf-8"))
-        for name, frame in {"results": lines, "runs": summary.runs, "gains": summary.gains.reset_index()}.items():
+        frames = {"results": lines, "runs": summary.runs, "gains": summary.gains.reset_index(), "verdicts": verdicts}
+        for name, frame in frames.items():
             write_table(frame, folder / f"{name}.csv")
     lines.attrs = {"headline": documents.headline(summary), "notes": summary.notes}
     return lines

@@ -1,13 +1,16 @@
 """The output folder's memory: one small JSON file for each finished run."""
 
+import base64
 import hashlib
 import json
 import logging
 import re
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
@@ -44,6 +47,7 @@ class Measured(BaseModel):
         training_seconds: The optimizer's steps alone.
         tokenizer_seconds: Making the semantic IDs, which rows with the same tokenizer share.
         latency_ms: The median time of a request for one full history.
+        ranks: By protocol, each test user's rank of the target as `pack_ranks` gives it. Empty if targets are baskets.
     """
 
     metrics: dict[str, float]
@@ -57,6 +61,7 @@ class Measured(BaseModel):
     tokenizer_seconds: float | None
     latency_ms: float
     device: str
+    ranks: dict[str, str] = {}
 
 
 class Record(BaseModel):
@@ -84,6 +89,16 @@ class Record(BaseModel):
     rates: dict[str, float]
     asked: float
     measured: Measured
+
+
+def pack_ranks(ranks: np.ndarray) -> str:
+    """Return ranks from 1 to 10, and 0 for a miss, as a few kilobytes of text."""
+    return base64.b64encode(zlib.compress(ranks.astype(np.uint8).tobytes(), 9)).decode()
+
+
+def unpack_ranks(text: str) -> np.ndarray:
+    """Undo `pack_ranks`."""
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).astype(np.int64)
 
 
 def digest(*parts: Any) -> str:

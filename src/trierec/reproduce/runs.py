@@ -13,11 +13,12 @@ from trierec.config.presets import flatten, override, resolve
 from trierec.config.settings import ModelSettings, SearchSettings, Settings, TrainingSettings
 from trierec.config.tokenizer import TokenizerSettings
 from trierec.evaluation.metrics import METRICS
+from trierec.evaluation.results import PROTOCOLS
 from trierec.progress import Progress
 from trierec.recommender import Recommender
 from trierec.reproduce.benchmarks import Benchmark
 from trierec.reproduce.code import outside_version, package_version
-from trierec.reproduce.records import Measured, digest, lock, write_whole
+from trierec.reproduce.records import Measured, digest, lock, pack_ranks, write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class Run:
             tokenizer_seconds=tokenizer_seconds,
             latency_ms=_latency(model),
             device=model.device.type,
+            ranks=_ranks(model),
         )
 
     def semantic_ids(self, device: str, progress: Progress) -> pd.DataFrame:
@@ -118,6 +120,16 @@ def _reads_only_ids(settings: Settings) -> bool:
     ensemble, model = settings.ensemble, settings.model
     others = ensemble.dense or ensemble.scorers or ensemble.habits or settings.evidence.sources
     return ensemble.tries == ["content"] and not (others or model.distillation or model.item_vectors)
+
+
+def _ranks(model: Recommender) -> dict[str, str]:
+    users = model._trained.users
+    assert users is not None
+    targets = users.split.test.sample(model.settings.search.test_users).targets
+    if (targets.lengths > 1).any():
+        return {}
+    hits = {each: np.stack(users.ranked[each].tolist()) == targets.items[:, None] for each in PROTOCOLS.values()}
+    return {protocol: pack_ranks((each.argmax(1) + 1) * each.any(1)) for protocol, each in hits.items()}
 
 
 def _latency(model: Recommender) -> float:

@@ -25,6 +25,7 @@ class Summary:
         gains: TrieRec's, indexed by data set and backbone: each metric, their `mean`, and the `paper`'s mean.
         notes: Sentences on how the cells were made.
         mixed: Whether the runs are of more than one set-up.
+        shown: The records that the cells are made of.
     """
 
     runs: pd.DataFrame
@@ -32,6 +33,7 @@ class Summary:
     gains: pd.DataFrame
     notes: list[str]
     mixed: bool
+    shown: list[Record]
 
 
 def summarise(records: list[Record]) -> Summary:
@@ -48,7 +50,8 @@ def summarise(records: list[Record]) -> Summary:
     cells = cells.assign(seeds=groups.size()).join(groups[["setup", "data", "device"]].last())
     gains, unlike = _gains(cells)
     notes = _setup_notes(results, shown, results[~newest]) + _source_notes(shown) + unlike
-    return Summary(runs.drop(columns=["description", "own"]), cells, gains, notes, results["setup"].nunique() > 1)
+    mixed, kept = results["setup"].nunique() > 1, [records[number] for number in shown.index]
+    return Summary(runs.drop(columns=["description", "own"]), cells, gains, notes, mixed, kept)
 
 
 def layout(summary: Summary) -> pd.DataFrame:
