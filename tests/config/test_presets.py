@@ -57,6 +57,12 @@ def test_the_paper_preset_is_the_papers_configuration():
         "model.history": 20,
         "training.optimizer": "adamw",
         "search.beam": 10,
+        "data": {"k_core": 5, "keep_last": 20},
+        "model.tre_per_head": False,
+        "model.tre_gain": 1.0,
+        "model.level_softmax": False,
+        "model.user_tokens": 2000,
+        "tokenizer.fewest_collisions": True,
         "data.exclude_seen": False,
     }
     assert flatten(resolve("paper").model_dump()).items() >= flatten(expected).items()

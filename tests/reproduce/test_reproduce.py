@@ -46,12 +46,12 @@ def test_the_tables_hold_means_spreads_and_the_papers_figures(data, tmp_path, tr
 
 def test_a_row_equals_the_same_model_trained_alone(data, tmp_path, trained):
     row = reproduce(tmp_path / "out", [data], ["tiger+trierec"], settings=QUICK).set_index("model")
-    alone = Recommender("generative", "tiger+trierec", settings=paper.PROTOCOL | QUICK)
+    alone = Recommender("tables", "tiger+trierec", settings=paper.PROTOCOL | QUICK)
     alone.fit(data / "interactions.parquet", data / "items.parquet")
     assert row.loc["tiger+trierec", "ndcg@10"] == pytest.approx(alone.evaluate()["ndcg@10"].item())
 
 
-@pytest.mark.parametrize("preset", ["default", "generative", "paper"])
+@pytest.mark.parametrize("preset", ["default", "generative", "tables", "paper"])
 def test_no_row_of_the_paper_gets_our_extensions(preset):
     for name in {name for table in paper.TABLES for name in paper.rows(table)}:
         settings = resolve(preset, name, paper.PROTOCOL)
@@ -60,7 +60,8 @@ def test_no_row_of_the_paper_gets_our_extensions(preset):
         assert not (settings.evidence.sources or ensemble.habits or settings.training.catch_up or settings.search.exact)
         if ensemble.tries:
             assert not (model.distillation or model.item_vectors or model.popularity_prior)
-            assert not (model.child_softmax or model.tre_cross_attention)
+            assert not (model.child_softmax or model.tre_cross_attention or model.tre_per_head)
+            assert model.tre_gain == 1
             assert runs._reads_only_ids(settings)
 
 

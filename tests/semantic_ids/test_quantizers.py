@@ -9,7 +9,9 @@ from trierec.progress import silent
 from trierec.semantic_ids.quantizers import QUANTIZERS, Features
 from trierec.semantic_ids.quantizers.autoencoder import apply_perceptron
 from trierec.semantic_ids.quantizers.codebooks import kmeans, nearest, revive
+from trierec.semantic_ids.quantizers.cofirec import FieldAutoencoder
 from trierec.semantic_ids.quantizers.letter import balanced_groups, group_partners
+from trierec.semantic_ids.quantizers.rqvae import ResidualAutoencoder
 from trierec.semantic_ids.tokenizer import ItemTokenizer
 
 SMALL = TokenizerSettings(codes=8, epochs=20, hidden=[32], code_width=8, batch_size=128, learning_rate=1e-2)
@@ -58,6 +60,25 @@ def test_a_long_rqvae_run_keeps_every_code_alive():
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     settings = SMALL.model_copy(update={"method": "rqvae", "epochs": 150, "codes": 32, "batch_size": 256})
     assert [len(set(column)) for column in ItemTokenizer(settings).fit(vectors).T[:3]] == [32, 32, 32]
+
+
+@pytest.mark.parametrize("method", ["rqvae", "cofirec"])
+def test_the_epoch_with_the_fewest_collisions_can_be_kept(method, monkeypatch):
+    counted, kind = [], {"rqvae": ResidualAutoencoder, "cofirec": FieldAutoencoder}[method]
+    count, networks = kind.count_paths, set()
+
+    def best_in_the_middle(network):
+        networks.add(network)
+        counted.append([each.detach().clone() for each in network.parameters()])
+        assert 1 < count(network) <= 64
+        return -abs(len(counted) - 2)
+
+    monkeypatch.setattr(kind, "count_paths", best_in_the_middle)
+    settings = SMALL.model_copy(update={"method": method, "epochs": 5, "fewest_collisions": True})
+    ItemTokenizer(settings).fit(normal(64, 12), behaviour=normal(64, 8), fields=[normal(64, 12)] * 3)
+    # The codebooks come first, and unused codes are moved afterwards.
+    last = list(networks.pop().parameters())[-1]
+    assert last.equal(counted[1][-1]) and not last.equal(counted[-1][-1])
 
 
 def test_rqvae_loss_and_gradients_equal_the_written_formula():

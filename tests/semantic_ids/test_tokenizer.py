@@ -215,3 +215,18 @@ def test_the_manuals_examples_run(own_table):
     added = ItemTokenizer.from_state(tokenizer.settings, tokenizer.state()).extend(codes, names["vectors"][:2])
     np.testing.assert_array_equal(added[:, :-1], codes[:2, :-1])
     assert all_unique(np.vstack([codes, added]))
+
+
+def test_whitening_lets_a_faint_direction_decide_and_is_kept_for_new_items():
+    random = np.random.default_rng(0)
+    faint = np.arange(400) % 2
+    vectors = np.column_stack([3 * random.normal(size=400), 2 * faint - 1]).astype(np.float32)
+
+    def agreement(whitening):
+        settings = TokenizerSettings(levels=1, codes=2, whitening=whitening)
+        codes = (tokenizer := ItemTokenizer(settings)).fit(vectors)
+        again = ItemTokenizer.from_state(settings, tokenizer.state()).extend(codes, vectors)
+        np.testing.assert_array_equal(again[:, 0], codes[:, 0])
+        return abs(2 * np.mean(codes[:, 0] == faint) - 1)
+
+    assert agreement(1.0) > 0.9 > 0.2 > agreement(0.0)

@@ -59,3 +59,5 @@ def test_a_folder_of_format_1_can_forget(tmp_path, command):
 def test_weights_that_belong_to_one_user_are_not_called_forgotten():
     with pytest.raises(TrieRecError, match="Caser has weights"):
         shops.fit(model="caser", settings={"training.epochs": 0.1}).forget(["u1"])
+    with pytest.raises(TrieRecError, match="user tokens has weights"):
+        shops.fit(model="tiger", settings={"training.epochs": 0.1, "model.user_tokens": 5}).forget(["u1"])

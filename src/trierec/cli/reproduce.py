@@ -21,7 +21,7 @@ def reproduce(
     ] = None,
     table: Annotated[list[int] | None, typer.Option(metavar="N", help="All rows of table 2, 3 or 4.")] = None,
     seed: Annotated[list[int] | None, typer.Option(metavar="N", help="A seed; repeatable. Default: 0.")] = None,
-    preset: Annotated[str, typer.Option(metavar="NAME", help="generative (CPU size) or paper.")] = "generative",
+    preset: Annotated[str, typer.Option(metavar="NAME", help="tables (for a CPU) or paper.")] = "tables",
     epochs: Annotated[float | None, typer.Option(metavar="N", help="Passes over the log, for every network.")] = None,
     config: Config = None,
     assignments: Assignments = None,

@@ -23,7 +23,7 @@ def train(
     items: Items = None,
     embeddings: Embeddings = None,
     semantic_ids: SemanticIds = None,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="default, generative or paper.")] = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="default, generative, tables or paper.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A method, such as tiger or sasrec.")] = None,
     epochs: Annotated[float | None, typer.Option(metavar="N", help="Passes over the log, for every network.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="A time budget for training.")] = None,

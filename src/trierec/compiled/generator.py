@@ -10,7 +10,7 @@ from trierec.compiled import decoding
 from trierec.compiled.decoding import FIRST_LEAF, ROUNDING, Decoder, Encoder, Reading, Tree
 from trierec.compiled.layers import Arrays, Attentions, FeedForwards, check_finite, gains, matrix, under
 from trierec.compiled.products import kernel
-from trierec.config.settings import TRE_GAIN, ModelSettings, Settings
+from trierec.config.settings import ModelSettings, Settings
 from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.evidence.shortlists import distinct
 from trierec.semantic_ids.trie_arrays import trie_arrays
@@ -21,7 +21,7 @@ EVERYTHING = np.zeros(0, np.int32)
 def has_twin(settings: ModelSettings) -> bool:
     """Tell whether a generator with these settings can be compiled."""
     known = settings.encodings in ([], ["tae"], ["tre"], ["tae", "tre"], ["tre", "tae"])
-    return known and settings.history_attention == "causal" and settings.child_softmax
+    return known and settings.history_attention == "causal" and settings.child_softmax and not settings.user_tokens
 
 
 class GeneratorTwin:
@@ -132,7 +132,7 @@ def _tre(settings: ModelSettings, arrays: Arrays, name: str, levels: int, first_
     if (table := _encoding(settings, arrays, "tre").get(f"{name}.table")) is not None:
         shared, query, key = np.ogrid[: levels + 1, first_depth : levels + first_depth, 1 : levels + 1]
         ancestor = np.minimum(np.minimum(shared, query), key)
-        blocks += TRE_GAIN * np.moveaxis(table[ancestor, query - ancestor, key - ancestor], -1, 1)
+        blocks += settings.tre_gain * np.moveaxis(table[ancestor, query - ancestor, key - ancestor], -1, 1)
     return blocks
 
 

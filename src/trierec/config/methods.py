@@ -49,6 +49,8 @@ def register_method(
             "tokenizer.levels": 3,
             "model.encodings": list(encodings),
             "model.losses": list(losses),
+            "model.tre_per_head": False,
+            "model.tre_gain": 1.0,
             "model.tre_cross_attention": False,
             "model.child_softmax": False,
             "model.popularity_prior": 0.0,
@@ -77,7 +79,7 @@ for _name, _tokenizer in {"tiger": "rqvae", "cost": "cost", "letter": "letter"}.
     for _encoding in ("hit", "hirope", "discrec", "layerpe"):
         register_method(f"{_name}+{_encoding}", _tokenizer, [_encoding])
 
-register_method("cofirec", "cofirec", ["layerpe"])
+register_method("cofirec", "cofirec", ["layerpe"], settings={"model.level_softmax": True})
 register_method("without-tae", "letter", ["tre"])
 register_method("without-tre", "letter", ["tae"])
 register_method("tae-blocked", "letter", ["tae-blocked", "tre"])

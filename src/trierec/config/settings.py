@@ -13,7 +13,7 @@ from trierec.config.updates import UpdateSettings
 TrieSource = Literal["content", "behaviour", "auto"]
 
 TRE_GAIN = 4.0
-"""The table of TRE is multiplied by this, so that it learns as fast as it needs to at the network's rate."""
+"""The default of `model.tre_gain`."""
 
 
 class DataSettings(ReadingSettings):
@@ -23,7 +23,7 @@ class DataSettings(ReadingSettings):
     """Drop users and items with fewer events than this, until none is left to drop."""
 
     keep_last: PositiveInt | None = None
-    """Cut each user's sequence to its newest events before anything else."""
+    """Cut each user's sequence to its newest events, after the k-core and before the split."""
 
     split: Literal["leave-one-out", "time"] = "leave-one-out"
     """Hold out the end of each user's sequence, or the end of the whole log."""
@@ -80,6 +80,9 @@ class ModelSettings(Section):
     dropout: float = Field(default=0.05, ge=0, le=0.9)
     """Dropout on embeddings and on each layer's output."""
 
+    input_dropout: float | None = Field(default=None, ge=0, le=0.9)
+    """Dropout on the history's embeddings. Unset, it is model.dropout."""
+
     inner_dropout: float = Field(default=0.0, ge=0, le=0.9)
     """Dropout on attention weights and inside feed-forward layers."""
 
@@ -98,11 +101,20 @@ class ModelSettings(Section):
     tre_per_head: bool = True
     """Give each head its own TRE table, in place of the one scalar of the paper's equation 8."""
 
+    tre_gain: PositiveFloat = TRE_GAIN
+    """TRE's tables are multiplied by this, so that they learn faster than the rest. The paper has no such factor."""
+
     tre_cross_attention: bool = True
     """Bias cross-attention by a second TRE table."""
 
     child_softmax: bool = True
     """Normalise over a node's children only, in place of all codes of the level."""
+
+    level_softmax: bool = True
+    """Normalise over the codes of one level, in place of T5's whole vocabulary. child_softmax overrides it."""
+
+    user_tokens: NonNegativeInt = 0
+    """Begin each history with one of this many tokens, by the user's number, as TIGER does with 2,000."""
 
     popularity_prior: float = Field(default=1.0, ge=0)
     """The weight of the log of a node's training events in its logit. Needs child_softmax."""

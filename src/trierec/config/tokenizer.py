@@ -29,10 +29,14 @@ class TokenizerSettings(Section):
     """Codes per learned level. A small catalogue gets fewer."""
     sample: int = Field(default=100_000, ge=16)
     """The most items that codebooks are fitted on. The others are only encoded."""
+    whitening: float = Field(default=0.0, ge=0, le=1)
+    """How far the item vectors' principal components are evened out first, so that no few of them decide the codes."""
     iterations: PositiveInt = 20
     """The most rounds of k-means, which also gives the autoencoders their first codebooks."""
     epochs: PositiveInt = 40
     """Autoencoders: passes over the sampled items."""
+    fewest_collisions: bool = False
+    """Autoencoders: keep the epoch after which the fewest items share all their codes, in place of the last."""
     batch_size: int = Field(default=256, ge=2)
     """Autoencoders: items per step."""
     learning_rate: float = Field(default=1e-3, gt=0)

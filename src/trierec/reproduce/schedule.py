@@ -36,7 +36,7 @@ def reproduce(
     *,
     tables: Sequence[int] = (),
     seeds: Sequence[int] = (0,),
-    preset: str = "generative",
+    preset: str = "tables",
     settings: Mapping[str, Any] | None = None,
     grid: bool = False,
     data_dir: str | os.PathLike[str] | None = None,

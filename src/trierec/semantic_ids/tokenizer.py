@@ -14,8 +14,10 @@ from trierec.semantic_ids.collisions import separate
 from trierec.semantic_ids.features import Features, as_codes, as_vectors, signature
 from trierec.semantic_ids.health import refuse_collapse
 from trierec.semantic_ids.quantizers import Learned, find_quantizer
+from trierec.semantic_ids.whitening import fit_whitening, whiten
 
 _ROWS_PER_CHUNK = 8192
+_WHITENING = "tokenizer.whitening"
 _LEARNED = "learned."
 
 
@@ -89,8 +91,10 @@ class ItemTokenizer:
         distinct, copies = _distinct(items)
         count = min(len(distinct), self.settings.sample)
         sample = items[distinct[np.arange(count) * len(distinct) // count]]
-        sizes = [int(size) for size in self._quantizer.sizes(sample)]
-        learned = {name: np.asarray(array) for name, array in self._quantizer.fit(sample, sizes, progress).items()}
+        sizes, strength = [int(size) for size in self._quantizer.sizes(sample)], self.settings.whitening
+        learned = {_WHITENING: fit_whitening(sample.vectors, strength)} if strength else {}
+        fitted = self._quantizer.fit(whiten(sample, learned.get(_WHITENING)), sizes, progress)
+        learned |= {name: np.asarray(array) for name, array in fitted.items()}
         prefixes = self._encode(items, distinct, learned, sizes, progress)[copies]
         refuse_collapse(prefixes[_distinct(Features(items.vectors))[0]], sizes, self.settings.method)
         codes = separate(prefixes, keys, items.vectors)
@@ -187,7 +191,7 @@ class ItemTokenizer:
     ) -> np.ndarray:
         chunks = []
         for start in range(0, len(rows), _ROWS_PER_CHUNK):
-            chunk = items[rows[start : start + _ROWS_PER_CHUNK]]
+            chunk = whiten(items[rows[start : start + _ROWS_PER_CHUNK]], learned.get(_WHITENING))
             codes = as_codes(self._quantizer.encode(chunk, learned), f"codes from the {self.settings.method} quantizer")
             if codes.shape != (len(chunk), len(sizes)) or (codes >= sizes).any():
                 raise TrieRecError(

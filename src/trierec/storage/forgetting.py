@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ def without_users(model: Model, ids: Sequence) -> Model:
     """Return the model without the events of some users. IDs that it lacks have no effect."""
     if model.users is None or (tables := _without(to_tables(model.users), ids)) is None:
         return model
-    _check_kinds(origin.kind for origin in model.origins.values())
+    _check_kinds([origin.kind for origin in model.origins.values()], model.settings.model.user_tokens)
     return replace(model, users=from_tables(tables, model.settings.data), summary=_summary(model.summary, ids, tables))
 
 
@@ -56,7 +56,8 @@ def _rewritten(folder: Path, drafts: Path, version: folders.Config, ids: Sequenc
     tables = _without({name: pd.read_parquet(paths[name]) for name in PERSONAL if name in paths}, ids)
     if tables is None:
         return version
-    _check_kinds(entry["kind"] for entry in version["scorers" if "scorers" in version else "parts"].values())
+    kinds = [entry["kind"] for entry in version["scorers" if "scorers" in version else "parts"].values()]
+    _check_kinds(kinds, version["settings"]["model"].get("user_tokens", 0))
     figures = json.loads(paths["metrics.json"].read_bytes())
     text = json.dumps(figures | {"summary": _summary(figures["summary"], ids, tables)}, indent=1)
     files: dict[str, Callable[[Path], object]] = {name: table.to_parquet for name, table in tables.items()}
@@ -91,9 +92,9 @@ def _summary(summary: dict[str, Any], ids: Sequence, tables: Tables) -> dict[str
     }
 
 
-def _check_kinds(kinds: Iterable[str]) -> None:
-    if "caser" in kinds:
+def _check_kinds(kinds: list[str], user_tokens: int) -> None:
+    if "caser" in kinds or (user_tokens and "generator" in kinds):
         raise TrieRecError(
-            "Caser has weights of its own for each user, so nobody was forgotten. Train it again, into a new folder, "
-            "on a log without those users."
+            f"{'Caser' if 'caser' in kinds else 'A generator with user tokens'} has weights that belong to users, so "
+            "nobody was forgotten. Train it again, into a new folder, on a log without those users."
         )

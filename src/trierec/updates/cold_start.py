@@ -20,7 +20,7 @@ def with_cold_start(model: Model) -> Model:
     # Without live counts, an added item's events do nothing for it until the networks have trained on them.
     added = (np.arange(len(model.items)) >= len(model.items) - model.added_items) & (model.weighting is None)
     # The paper's methods rank their own catalogue as the paper does.
-    unsold = (model.trending == 0) & (model.method is None and model.preset != "paper")
+    unsold = (model.trending == 0) & (model.method is None and model.preset not in ("tables", "paper"))
     items = np.flatnonzero((model.counts == 0) & (added | unsold))
     if model.features is None or not len(items) or not model.settings.cold_start.most_share:
         return replace(model, cold=None)

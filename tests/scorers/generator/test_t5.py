@@ -1,3 +1,7 @@
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
 import networks
 import pytest
 import torch
@@ -9,6 +13,7 @@ from trierec.scorers.layers import Dropout
 
 # Long enough for token distances to reach T5's last bucket.
 HISTORY = 40
+EXAMPLE = Path(__file__).parents[3] / "examples" / "t5_with_trierec.py"
 
 
 def attention_weights(ours, prefix, kind):
@@ -22,9 +27,11 @@ def feed_forward_weights(ours, prefix):
     return {f"{prefix}.{name}.weight": layer.weight for name, layer in names.items()}
 
 
-@pytest.fixture(scope="module")
-def pair():
-    ours = networks.generator(**networks.FORMS["bidirectional-plain"], history=HISTORY)
+def bidirectional(**changes):
+    return networks.generator(**networks.FORMS["bidirectional-plain"] | changes, history=HISTORY)
+
+
+def as_t5(ours):
     size = ours.settings
     config = T5Config(
         vocab_size=ours.embedding.num_embeddings,
@@ -51,7 +58,12 @@ def pair():
             weights |= feed_forward_weights(layer.feed_forward, f"{block}.{2 if stack == 'decoder' else 1}")
     theirs = T5ForConditionalGeneration(config).eval()
     theirs.load_state_dict(weights, strict=True)
-    return ours, theirs
+    return theirs
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return (ours := bidirectional()), as_t5(ours)
 
 
 def test_a_plain_generator_has_exactly_the_weights_of_t5(pair):
@@ -74,6 +86,48 @@ def test_logits_and_scores_equal_those_of_transformers(pair):
             assert_close(ours.logits(hidden[row, level], level), of_level, atol=1e-5, rtol=1e-4)
             total += of_level.log_softmax(-1)[ours.trie.codes[target, level]]
         assert_close(scores[row, target], total, atol=1e-5, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_with_a_user_token_and_the_whole_vocabulary_the_loss_is_that_of_transformers():
+    ours = bidirectional(user_tokens=5, level_softmax=False)
+    theirs, histories, targets = as_t5(ours), networks.histories([1, HISTORY, 7, 20]), [3, 11, 29, 0]
+    histories, tokens = replace(histories, users=histories.offsets[1:] + 2), ours.trie.codes + ours.offsets
+    scores, losses = networks.all_scores(ours, histories), []
+    for row, target in enumerate(targets):
+        user = ours.user_token.embedding.weight[histories.users[row] % 5][None]
+        inputs = torch.cat([user, ours.embedding(tokens[histories[row]].flatten())])[None]
+        losses.append(theirs(inputs_embeds=inputs, labels=tokens[target][None]).loss * ours.levels)
+        assert_close(-scores[row, target], losses[-1], atol=1e-4, rtol=1e-4)
+    assert_close(ours(networks.last_slot_targets(histories, targets, HISTORY)), torch.stack(losses).mean())
+
+
+@torch.no_grad()
+def test_the_example_gives_t5_the_encodings_that_our_generator_has():
+    ours = bidirectional(encodings=["tae", "tre"], tre_per_head=False, tre_gain=1.0)
+    example = runpy.run_path(str(EXAMPLE))["TrieT5"](as_t5(ours), ours.levels).eval()
+    example.tae.load_state_dict(ours.encodings[0].encoding.state_dict())
+    example.tre.load_state_dict(ours.encodings[1].encoder.state_dict())
+    batch, tokens = (
+        networks.last_slot_targets(networks.histories([1, 9, 4]), [3, 11, 29]),
+        ours.trie.codes + ours.offsets,
+    )
+    inputs = tokens[batch.items], batch.windows >= 0
+    logits = example(*inputs, tokens[[3, 11, 29]]).logits
+    hidden = ours.force(batch).hidden[:, 0]
+    for level, size in enumerate(ours.sizes):
+        expected = ours.logits(hidden[:, level], level)
+        assert_close(logits[:, level, ours.offsets[level] :][:, :size], expected, atol=1e-4, rtol=1e-4)
+    written = example.t5.generate(**example.encode(*inputs), max_new_tokens=1)
+    assert written[:, 1].equal(logits[:, 0].argmax(-1))
+
+
+def test_the_example_is_short_and_trains_both_encodings():
+    assert len(EXAMPLE.read_text("utf-8").splitlines()) < 40
+    ours = bidirectional()
+    example, tokens = runpy.run_path(str(EXAMPLE))["TrieT5"](as_t5(ours), ours.levels), ours.trie.codes + ours.offsets
+    example(tokens[None, :6], torch.ones(1, 6, dtype=torch.bool), tokens[None, 7]).loss.backward()
+    assert all(each.grad.any() for each in [*example.tae.parameters(), example.tre.table])
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

@@ -20,6 +20,7 @@ from trierec.scorers.generator.losses import LOSSES
 from trierec.scorers.generator.node_vectors import NodeVectors
 from trierec.scorers.generator.search import beam_search, exact_search
 from trierec.scorers.generator.states import Memory, Pass, Past
+from trierec.scorers.generator.user_token import UserToken
 from trierec.scorers.layers import Dropout, working
 from trierec.semantic_ids.trie import Trie, common_prefix
 
@@ -56,6 +57,7 @@ class Generator(Scorer):
         self.register_buffer("last_codes", torch.tensor(self.sizes) - 1, persistent=False)
         self.embedding = nn.Embedding(1 + sum(self.sizes), settings.width)
         self.dropout = Dropout(settings.dropout)
+        self.input_dropout = self.dropout if settings.input_dropout is None else Dropout(settings.input_dropout)
         self.encoder = nn.ModuleList(t5.EncoderLayer(settings) for _ in range(settings.encoder_layers))
         self.decoder = nn.ModuleList(t5.DecoderLayer(settings) for _ in range(settings.decoder_layers))
         self.encoder_norm, self.decoder_norm = t5.norm(settings), t5.norm(settings)
@@ -65,6 +67,7 @@ class Generator(Scorer):
         encodings = [look_up(ENCODINGS, name, "encoding")(settings, levels) for name in settings.encodings]
         self.encodings, self._hooks = nn.ModuleList(encodings), encodings
         self.losses = nn.ModuleList(look_up(LOSSES, name, "loss")(settings, self.trie) for name in settings.losses)
+        self.user_token = UserToken(settings) if settings.user_tokens else None
 
     @classmethod
     def build(cls, settings: Settings, catalogue: Catalogue) -> Self:
@@ -106,10 +109,11 @@ class Generator(Scorer):
 
     def read(self, batch: Batch, every_slot: bool = False) -> Memory:
         """Run the encoder, to predict after the last slot of each row, or after every slot."""
+        batch = batch if self.user_token is None else self.user_token.make_room(batch)
         codes = self.trie.codes[batch.items]
         distances, visible = batch.distances(), batch.visible(causal=self.packed)
         hidden = torch.where(visible, 0.0, -torch.inf)[..., None, None, None]
-        x, biases = self.embed(codes), [self.encoder_bias(distances), hidden]
+        x, biases = self.embed(codes), []
         places = batch.positions if self.packed else distances[-1].expand_as(batch.positions)
         shared = common_prefix(codes, codes)
         for encoding in self._hooks:
@@ -118,13 +122,16 @@ class Generator(Scorer):
                 biases.append(extra)
         if self.vectors is not None:
             x = self.vectors.add_to(x, batch.items)
+        if self.user_token is not None:
+            x, biases, hidden = self.user_token(batch, x, biases, hidden)
 
         def rotate(vectors: Tensor) -> Tensor:
             for encoding in self._hooks:
                 vectors = encoding.rotate(vectors, batch.positions)
             return vectors
 
-        x, bias = self.dropout(self._stream(x)), t5.by_token(biases, codes.shape[1])
+        x = self.input_dropout(self._stream(x))
+        bias = t5.by_token([self.encoder_bias(distances), hidden, *biases], codes.shape[1])
         for layer in self.encoder:
             x = layer(x, bias, rotate)
         states = self.dropout(self.encoder_norm(x))
@@ -180,14 +187,13 @@ class Generator(Scorer):
         """
         children, real = self.trie.branches(nodes if level else nodes.flatten()[:1])
         codes = self.trie.code[children].clamp_(max=self.sizes[level] - 1).expand(*nodes.shape, -1)
-        logits = self.logits(hidden, level)
         if self.settings.child_softmax:
-            logits = logits.gather(-1, codes) + self.prior[children].masked_fill_(~real, -torch.inf)
+            logits = self.logits(hidden, level).gather(-1, codes) + self.prior[children].masked_fill_(~real, -torch.inf)
             if self.vectors is not None:
                 logits = logits + self.vectors.logits(hidden, children)
             log_probs = logits.log_softmax(-1)
         else:
-            log_probs = logits.log_softmax(-1).gather(-1, codes).masked_fill(~real, -torch.inf)
+            log_probs = self._by_code(hidden, level).gather(-1, codes).masked_fill(~real, -torch.inf)
         return children.expand_as(codes), log_probs
 
     def force(self, batch: Batch) -> Pass:
@@ -261,6 +267,13 @@ class Generator(Scorer):
 
     def item_table(self) -> np.ndarray | None:
         return None if self.vectors is None else self.vectors.items.cpu().numpy()
+
+    def _by_code(self, hidden: Tensor, level: int) -> Tensor:
+        """Return the log-probabilities of all codes of a level, whether or not the trie has them there."""
+        if self.settings.level_softmax:
+            return self.logits(hidden, level).log_softmax(-1)
+        logits = ((hidden * self.settings.width**-0.5) @ self.embedding.weight.T).float()
+        return logits.log_softmax(-1)[..., 1 + sum(self.sizes[:level]) :][..., : self.sizes[level]]
 
     def _stream(self, x: Tensor) -> Tensor:
         """T5 keeps its residual stream in float32; the item-causal form does not need to."""

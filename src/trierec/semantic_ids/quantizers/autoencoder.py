@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trierec.config.tokenizer import TokenizerSettings
+from trierec.devices import uses_bfloat16
 from trierec.errors import TrieRecError
+from trierec.linear import linear
 from trierec.progress import Progress
 from trierec.semantic_ids.quantizers.base import Learned
 
@@ -21,7 +23,13 @@ _CODEBOOK_RATE_FACTOR = 10
 
 
 class Perceptron(nn.Module):
-    """Linear layers with ReLU between them, initialised from the caller's generator."""
+    """Linear layers with ReLU between them, initialised from the caller's generator.
+
+    Attributes:
+        coarse: Whether passes that take a gradient are in bfloat16. Their results are float32 all the same.
+    """
+
+    coarse = False
 
     def __init__(self, widths: Sequence[int], random: np.random.Generator) -> None:
         super().__init__()
@@ -32,9 +40,10 @@ class Perceptron(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(width) for width in widths[1:])
 
     def forward(self, values: Tensor) -> Tensor:
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            values = torch.addmm(bias, values.relu() if layer else values, weight)
-        return values
+        with torch.autocast(values.device.type, torch.bfloat16, self.coarse and torch.is_grad_enabled()):
+            for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+                values = linear(values.relu() if layer else values, weight.T, bias)
+        return values.float()
 
     def export(self, name: str) -> Learned:
         """Return the layers as arrays for `apply_perceptron`."""
@@ -89,6 +98,10 @@ class Autoencoder(nn.Module):
         """Fit every codebook by k-means if `fresh`, and otherwise move only the codes that no item chooses."""
         raise NotImplementedError
 
+    def count_paths(self) -> int:
+        """Return how many different semantic IDs the items would get now."""
+        raise NotImplementedError
+
     def start_epoch(self) -> None:
         """Prepare for an epoch with quantisation."""
 
@@ -108,13 +121,16 @@ def train(network: Autoencoder, count: int, device: str, progress: Progress) -> 
         TrieRecError: The loss stopped being finite.
     """
     settings = network.settings
-    network.to(device)
+    for half in network.to(device).children():
+        if isinstance(half, Perceptron):
+            half.coarse = uses_bfloat16("auto", torch.device(device))
     layers = [weight for name, weight in network.named_parameters() if not name.startswith("codebooks.")]
     optimizer = torch.optim.Adam(layers, settings.learning_rate, fused=True)
     optimizer.add_param_group({"params": list(network.codebooks), "lr": settings.learning_rate * _CODEBOOK_RATE_FACTOR})
     batches = math.ceil(count / settings.batch_size)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings.epochs * batches)
     plain_epochs = int(settings.epochs * _PLAIN_SHARE)
+    most_paths, best = 0, {}
 
     for epoch in range(settings.epochs):
         progress("Training the tokenizer", epoch, settings.epochs)
@@ -130,6 +146,9 @@ def train(network: Autoencoder, count: int, device: str, progress: Progress) -> 
             loss.backward()
             optimizer.step()
             schedule.step()
+        if quantise and settings.fewest_collisions and (paths := network.count_paths()) >= most_paths:
+            most_paths, best = paths, {name: each.detach().clone() for name, each in network.named_parameters()}
+    network.load_state_dict(best, strict=False)
     network.place_codes(fresh=False)
     progress("Training the tokenizer", settings.epochs, settings.epochs)
 

@@ -10,6 +10,7 @@ from trierec.progress import Progress
 from trierec.semantic_ids.features import Features, count_distinct, signature
 from trierec.semantic_ids.quantizers.autoencoder import (
     Autoencoder,
+    Perceptron,
     apply_perceptron,
     choose,
     squared_error,
@@ -47,9 +48,17 @@ class FieldAutoencoder(Autoencoder):
         loss = loss + len(shares) * squared_error(self.text_decoder(torch.cat(latents[:-1])), texts)
         return loss + squared_error(self.behaviour_decoder(latents[-1]), behaviour) if len(behaviour) else loss
 
+    def levels(self) -> list[tuple[Perceptron, Tensor]]:
+        """Return each level's encoder, and what it reads."""
+        return [*((self.text_encoder, field) for field in self.fields), (self.behaviour_encoder, self.behaviour)]
+
+    def count_paths(self) -> int:
+        levels = zip(self.levels(), self.codebooks, strict=True)
+        codes = [nearest(self.latents(*level), codebook.numpy(force=True)) for level, codebook in levels]
+        return len(np.unique(np.column_stack(codes), axis=0))
+
     def place_codes(self, fresh: bool) -> None:
-        levels = [*((self.text_encoder, field) for field in self.fields), (self.behaviour_encoder, self.behaviour)]
-        for (encoder, inputs), rows, codebook in zip(levels, self.distinct, self.codebooks, strict=True):
+        for (encoder, inputs), rows, codebook in zip(self.levels(), self.distinct, self.codebooks, strict=True):
             points, old = self.latents(encoder, inputs[rows]), codebook.numpy(force=True)
             new = kmeans(points, len(old), self.settings.iterations, self.random) if fresh else revive(points, old)
             codebook.detach().copy_(torch.from_numpy(new))

@@ -51,6 +51,10 @@ class ResidualAutoencoder(Autoencoder):
         latent, _, error = self.quantise(latent) if quantise else (latent, [], latent.new_zeros(()))
         return self.reconstruction(inputs, self.decoder(latent)) + error
 
+    def count_paths(self) -> int:
+        codebooks = (each.numpy(force=True) for each in self.codebooks)
+        return len(np.unique(residual_codes(self.latents(self.encoder, self.inputs), codebooks), axis=0))
+
     def place_codes(self, fresh: bool) -> None:
         points = self.latents(self.encoder, self.inputs)
         for codebook in self.codebooks:

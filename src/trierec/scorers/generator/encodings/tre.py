@@ -15,6 +15,7 @@ class TrieRelativeEncoding(nn.Module):
         levels: The codes in a semantic ID.
         heads: The number of tables; with 1, all heads share a scalar.
         first_depth: The depth of an item's first query token: 1 in an encoder, 0 for a decoder's start token.
+        gain: What the table is multiplied by. With 1, it is the paper's.
 
     Attributes:
         table: Indexed by the ancestor's depth, the query's distance, the key's distance and the head.
@@ -23,8 +24,9 @@ class TrieRelativeEncoding(nn.Module):
 
     triples: Tensor
 
-    def __init__(self, levels: int, heads: int = 1, first_depth: int = 1) -> None:
+    def __init__(self, levels: int, heads: int = 1, first_depth: int = 1, gain: float = TRE_GAIN) -> None:
         super().__init__()
+        self.gain = gain
         self.table = nn.Parameter(torch.zeros(levels + 1, levels + 1, levels + 1, heads))
         shared, query, key = torch.meshgrid(
             torch.arange(levels + 1), torch.arange(levels) + first_depth, torch.arange(levels) + 1, indexing="ij"
@@ -38,7 +40,7 @@ class TrieRelativeEncoding(nn.Module):
 
     def by_item_pair(self, shared: Tensor, steps: slice = slice(None)) -> Tensor:
         """Turn the lengths of common prefixes into `[..., heads, query level, key level]`."""
-        blocks = TRE_GAIN * self.table[tuple(self.triples[:, :, steps])].movedim(-1, 1)
+        blocks = self.gain * self.table[tuple(self.triples[:, :, steps])].movedim(-1, 1)
         # A product with one-hot columns leaves the pairs innermost in memory, as attention wants them.
         lengths = torch.arange(len(blocks), device=shared.device)[:, None]
         bias = blocks.flatten(1).T @ (shared.flatten() == lengths).to(blocks.dtype)
@@ -50,9 +52,9 @@ class Tre(Encoding):
 
     def __init__(self, settings: ModelSettings, levels: int) -> None:
         super().__init__(settings, levels)
-        heads = settings.heads if settings.tre_per_head else 1
-        self.encoder = TrieRelativeEncoding(levels, heads)
-        self.cross = TrieRelativeEncoding(levels, heads, first_depth=0) if settings.tre_cross_attention else None
+        heads, gain = settings.heads if settings.tre_per_head else 1, settings.tre_gain
+        self.encoder = TrieRelativeEncoding(levels, heads, 1, gain)
+        self.cross = TrieRelativeEncoding(levels, heads, 0, gain) if settings.tre_cross_attention else None
 
     def attention_bias(self, shared: Tensor) -> Tensor:
         return self.encoder.by_item_pair(shared)
