@@ -77,7 +77,6 @@ CHANGES = [
             "model.encoder_layers": 2,
             "model.decoder_layers": 2,
             "model.dropout": 0.45,
-            "model.input_dropout": 0.45,
             "model.inner_dropout": 0.45,
             "model.history": 3,
             "model.history_attention": "bidirectional",

@@ -80,9 +80,6 @@ class ModelSettings(Section):
     dropout: float = Field(default=0.05, ge=0, le=0.9)
     """Dropout on embeddings and on each layer's output."""
 
-    input_dropout: float | None = Field(default=None, ge=0, le=0.9)
-    """Dropout on the history's embeddings. Unset, it is model.dropout."""
-
     inner_dropout: float = Field(default=0.0, ge=0, le=0.9)
     """Dropout on attention weights and inside feed-forward layers."""
 

@@ -57,7 +57,6 @@ class Generator(Scorer):
         self.register_buffer("last_codes", torch.tensor(self.sizes) - 1, persistent=False)
         self.embedding = nn.Embedding(1 + sum(self.sizes), settings.width)
         self.dropout = Dropout(settings.dropout)
-        self.input_dropout = self.dropout if settings.input_dropout is None else Dropout(settings.input_dropout)
         self.encoder = nn.ModuleList(t5.EncoderLayer(settings) for _ in range(settings.encoder_layers))
         self.decoder = nn.ModuleList(t5.DecoderLayer(settings) for _ in range(settings.decoder_layers))
         self.encoder_norm, self.decoder_norm = t5.norm(settings), t5.norm(settings)
@@ -130,7 +129,7 @@ class Generator(Scorer):
                 vectors = encoding.rotate(vectors, batch.positions)
             return vectors
 
-        x = self.input_dropout(self._stream(x))
+        x = self.dropout(self._stream(x))
         bias = t5.by_token([self.encoder_bias(distances), hidden, *biases], codes.shape[1])
         for layer in self.encoder:
             x = layer(x, bias, rotate)
