@@ -1,4 +1,4 @@
--- wrk's script for serving.py. It sends a file's lines in turn, each a route and a body, with an optional pause in ms.
+-- wrk's script for serving.py. It sends a file's lines in turn, each a route and a body, with an optional mean pause in ms.
 local requests, turn = {}, 0
 
 function init(args)
@@ -7,7 +7,7 @@ function init(args)
     requests[#requests + 1] = wrk.format("POST", route, { ["Content-Type"] = "application/json" }, body)
   end
   if args[2] then
-    delay = function() return tonumber(args[2]) end
+    delay = function() return math.random(0, 2 * tonumber(args[2])) end
   end
 end
 

@@ -29,8 +29,8 @@ from trierec.storage import codec
 
 HERE = Path(__file__).resolve().parent
 REQUESTS, CLIENTS = 20_000, 16
-SENDERS, PAUSE_MS = 24, 100
-"""So many clients each send an event after such a pause, which makes about 200 a second."""
+SENDERS, PAUSE_MS = 110, 500
+"""So many clients each send an event after a random pause of this mean, which makes about 200 a second."""
 
 
 def requests_for(model, random):

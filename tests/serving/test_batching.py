@@ -1,4 +1,5 @@
 import asyncio
+import queue
 import threading
 from contextlib import asynccontextmanager
 
@@ -6,7 +7,7 @@ import httpx
 import pytest
 
 from trierec.serving import app as routes
-from trierec.serving import create_app
+from trierec.serving import batching, create_app
 from trierec.serving.responder import Responder
 
 HOLD, CRASH = "hold", "crash"
@@ -15,8 +16,8 @@ HOLD, CRASH = "hold", "crash"
 class Bench:
     """An app whose lane stays busy with the user HOLD until it is released, and which fails on the user CRASH."""
 
-    def __init__(self, folder, monkeypatch):
-        self.app, self.sizes = create_app(folder), []
+    def __init__(self, folder, monkeypatch, **options):
+        self.app, self.sizes = create_app(folder, **options), []
         self.holding, self.released = threading.Event(), threading.Event()
         respond = Responder.respond
 
@@ -129,3 +130,73 @@ def test_a_request_whose_client_has_gone_is_not_answered(saved, monkeypatch):
 
     asyncio.run(scenario())
     assert (sent[0]["status"], bench.sizes) == (499, [1, 1])
+
+
+def test_quick_work_moves_into_the_event_loop_until_it_is_slow_once(monkeypatch):
+    monkeypatch.setattr(batching, "QUICK_BATCHES", 2)
+    monkeypatch.setattr(batching, "QUICK_SECONDS", 60)
+    lane = batching.Lane(lambda jobs: [threading.current_thread() for _ in jobs], 4, 8, inline=True)
+
+    async def in_loop():
+        while lane.is_busy:
+            await asyncio.sleep(0.001)
+        return await lane.submit(None) is threading.current_thread()
+
+    async def scenario():
+        places = [await in_loop() for _ in range(3)]
+        monkeypatch.setattr(batching, "QUICK_SECONDS", 0)
+        return places + [await in_loop() for _ in range(2)]
+
+    assert asyncio.run(scenario()) == [False, False, True, True, False]
+
+
+def test_an_inline_lane_keeps_its_limit_and_answers_every_job(monkeypatch):
+    monkeypatch.setattr(batching, "QUICK_BATCHES", 0)
+    released = threading.Event()
+    lane = batching.Lane(lambda jobs: [2 * job for job in jobs if released.wait(60)], 4, 8, inline=True)
+
+    async def scenario():
+        answers = []
+        with pytest.raises(queue.Full):
+            for job in range(13):
+                answers.append(lane.submit(job))
+        released.set()
+        return await asyncio.gather(*answers)
+
+    answers = asyncio.run(scenario())
+    assert len(answers) >= 8 and answers == [2 * job for job in range(len(answers))]
+
+
+@pytest.mark.parametrize(("readers", "writers", "waits"), [(2, 2, True), (1, 2, False), (2, 1, False)])
+def test_a_lane_yields_only_while_both_have_several_clients(monkeypatch, readers, writers, waits):
+    naps, released = [], threading.Semaphore(0)
+    monkeypatch.setattr(batching, "CROWDED_SECONDS", 60)
+    monkeypatch.setattr(batching.time, "sleep", naps.append)
+
+    def work(jobs):
+        assert released.acquire(timeout=60)
+        return jobs
+
+    async def scenario():
+        first = batching.Lane(work, 8, 8)
+        for lane, clients in ((first, readers), (batching.Lane(work, 8, 8, yields_to=first), writers)):
+            answers = [lane.submit(job) for job in range(clients)]
+            released.release(clients + 1)
+            await asyncio.gather(*answers)
+            while lane.is_busy:
+                await asyncio.sleep(0.001)
+            await lane.submit(0)
+            while released.acquire(blocking=False):
+                pass
+
+    asyncio.run(scenario())
+    assert bool(naps) == waits
+
+
+@pytest.mark.parametrize("among_workers", [True, False])
+def test_a_crowded_worker_lets_some_clients_go(saved, tmp_path, monkeypatch, among_workers):
+    monkeypatch.setattr(routes, "HAND_OVER", 4)
+    monkeypatch.setattr(batching, "CROWDED_SECONDS", 60)
+    bench = Bench(saved, monkeypatch, shared=tmp_path if among_workers else None)
+    replies = asyncio.run(bench.together([{"user_id": "u1"}] * 9))
+    assert [each.headers.get("connection") for each in replies].count("close") == 2 * among_workers

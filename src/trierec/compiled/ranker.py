@@ -71,10 +71,17 @@ class CompiledRanker:
 
     def top(self, queries: Sequence[Query], exact: bool = False) -> list[Ranked]:
         """Return the true top k of each query, none without a history."""
+        return [lists[0] for lists in self.top_under(queries)]
 
-        def answer(query: Query) -> Ranked:
+    def top_under(self, queries: Sequence[Query], masks: Sequence[np.ndarray] = ()) -> list[list[Ranked]]:
+        """Return each query's top k under each of some masks or, without any, under its own."""
+
+        def answer(query: Query) -> list[Ranked]:
             history = History(query.items, query.times, query.types, query.at)
-            return self.rank(history, query.k, [(query.mask, query.blocked)], False)[0][FUSED]
+            filters: list[tuple[np.ndarray | None, np.ndarray]] = [(mask, query.blocked) for mask in masks] or [
+                (query.mask, query.blocked)
+            ]
+            return [each[FUSED] for each in self.rank(history, query.k, filters, False)]
 
         if len(queries) <= FEW:
             return [answer(query) for query in queries]

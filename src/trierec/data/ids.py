@@ -202,6 +202,8 @@ class IdIndex:
         return np.fromiter(map(self._position, ids), dtype=np.int64)
 
     def _position(self, id: object) -> int:
+        if type(id) is str and (position := self._positions.get(id)) is not None:
+            return position
         if id is None or id is pd.NA or (isinstance(id, float) and id != id):
             return -1
         text = spell(id)

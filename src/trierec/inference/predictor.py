@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,18 @@ class Answer:
         return Answer(self.items[places], self.scores[places], self.fallback)
 
 
+class _Events(NamedTuple):
+    times: np.ndarray
+    items: np.ndarray
+    types: np.ndarray
+
+    def where(self, places: np.ndarray | slice) -> "_Events":
+        return _Events(self.times[places], self.items[places], self.types[places])
+
+    def joined(self, later: "_Events") -> "_Events":
+        return _Events(*map(np.concatenate, zip(self, later, strict=True))) if len(self.items) else later
+
+
 class Predictor:
     """Answers queries with one model and the events since. It is safe to use from several threads.
 
@@ -50,6 +62,7 @@ class Predictor:
         self._active = None if model.active.all() else model.active
         named = np.array([bool(_BUYING.search(name)) for name in model.types.names or [""]]) & model.types.target
         self.buying = named if named.any() else np.array(model.types.target)
+        self._blocking = [np.array(model.types.seen) & drops | model.types.negative for drops in (False, True)]
         self._lasting: dict[Callable, Any] = {}
 
     def following(self, model: Model, recent: RecentEvents | None) -> "Predictor":
@@ -117,36 +130,35 @@ class Predictor:
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise TrieRecError(f"k is the number of items to recommend, so it must be 1 or more, not {k!r}.")
         number, found, data = self.user_number(user), self.item_index.find(history), self.model.settings.data
-        own = self._events_of(user, number)
-        moment = (self.now if now is None else now) if at is None else at
+        own, moment = self._events_of(user, number), (self.now if now is None else now) if at is None else at
         if at is not None:
-            own = own[:, own[0] <= at]
-        basket = own[1, (own[0] > moment - SESSION) & bool(data.real_times)]
-        if (given := found >= 0).any():
-            basket = np.append(basket, found[given if times is None else given & (abs(moment - times) < SESSION)])
+            own = own.where(own.times <= at)
+        given, roles, blocked = found >= 0, self.model.types, [NOTHING]
+        if exclude_seen is None and data.baskets:
+            blocked.append(own.items[(own.times > moment - SESSION) & bool(data.real_times)])
+            blocked.append(found[given if times is None else given & (abs(moment - times) < SESSION)])
+        unknown = [item for item, known in zip(history, given.tolist(), strict=True) if not known]
+        if len(unknown) < len(found):
             if times is None:
                 # It follows the user's own events, as one basket where the log has baskets.
-                steps = np.ones(len(found)) if data.baskets else np.cumsum(given)
-                times, moment = own[0, -1:].sum() + steps, np.nan
+                steps = np.ones(len(found)) if data.baskets else given.cumsum()
+                times, moment = (own.times[-1] if len(own.times) else 0.0) + steps, np.nan
             elif at is not None:
                 given &= times <= at
-            types = np.full(len(found), self.model.types.number(None)) if types is None else types
-            own = np.hstack([own, np.stack([times, found, types])[:, given]])
-        own = own[:, np.argsort(own[0], kind="stable")]
-        items, types, roles = own[1].astype(np.int64), own[2].astype(np.int8), self.model.types
+            types = np.full(len(found), roles.number(None)) if types is None else types
+            own = own.joined(_Events(times, found, types).where(given))
+        own = own.where(own.times.argsort(kind="stable"))
         drops_seen = bool(data.exclude_seen if exclude_seen is None else exclude_seen)
-        blocked = items[(np.array(roles.seen) & drops_seen | roles.negative)[types]]
-        if exclude_seen is None and data.baskets:
-            blocked = np.append(blocked, basket.astype(np.int64))
+        blocked.append(own.items[self._blocking[drops_seen][own.types]])
         return Query(
             user=number,
-            items=items,
-            times=own[0].copy(),
-            types=types,
-            unknown=[item for item, place in zip(history, found, strict=True) if place < 0],
-            k=min(int(k), len(self.model.items)),
+            items=own.items.astype(np.int64, copy=False),
+            times=own.times.astype(np.float64, copy=False),
+            types=own.types.astype(np.int8, copy=False),
+            unknown=unknown,
+            k=min(int(k), len(self.item_index)),
             mask=self._active if mask is None else mask,
-            blocked=distinct(blocked),
+            blocked=distinct(np.concatenate(blocked)),
             at=moment if data.real_times else np.nan,
         )
 
@@ -174,17 +186,18 @@ class Predictor:
         latest = None if self.model.tallies is None else self.model.tallies.trending()
         return self.model.trending if latest is None else latest
 
-    def _events_of(self, user: object, number: int) -> np.ndarray:
-        """Return the times, items and types of a user's stored and live events, `[3, events]`."""
-        parts = [np.zeros((3, 0))]
+    def _events_of(self, user: object, number: int) -> _Events:
+        """Return a user's stored and live events."""
+        own = _Events(NOTHING, NOTHING, NOTHING)
         if number >= 0 and self.model.users is not None:
             events = self.model.users.events
-            own = slice(*events.offsets[number : number + 2])
-            parts.append(np.stack([events.times[own], events.items[own], events.event_types[own]]))
-        if user is not None and self.recent and (live := self.recent.of(spell(user))):
-            # An item that has just been added is known only to the predictor that follows this one.
-            parts.append(np.array([each for each in live if each[1] < len(self.item_index)]).reshape(-1, 3).T)
-        return np.hstack(parts)
+            own = _Events(events.times, events.items, events.event_types)
+            own = own.where(slice(events.offsets[number], events.offsets[number + 1]))
+        live = self.recent.of(spell(user)) if user is not None and self.recent else ()
+        # An item that has just been added is known only to the predictor that follows this one.
+        if known := [each for each in live if each[1] < len(self.item_index)]:
+            own = own.joined(_Events(*map(np.array, zip(*known, strict=True))))
+        return own
 
     def _known(self, ids: Iterable) -> np.ndarray:
         found = self.item_index.find(ids)

@@ -23,7 +23,7 @@ from trierec.semantic_ids.quantizers import find_quantizer
 
 _DECISIVE = (
     *("config", "data", "evaluation", "ranking", "scorers", "semantic_ids", "training"),
-    *("devices.py", "model.py", "recommender.py", "reproduce/runs.py", "updates/cold_start.py"),
+    *("devices.py", "linear.py", "model.py", "recommender.py", "reproduce/runs.py", "updates/cold_start.py"),
 )
 """The source that can change a figure. An edit to the command line or the tables repeats no run."""
 

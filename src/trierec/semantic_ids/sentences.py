@@ -6,6 +6,7 @@ import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,7 @@ def _encode(texts: list[str], encoder: str, device: str, progress: Progress) -> 
     model = _load(encoder, device)
     if device == "cpu" and len(texts) >= _MANY_TEXTS:
         _speed_up(model)
+        _opened.cache_clear()
     for start in range(0, len(texts), _TEXTS_PER_COMMIT):
         chunk = texts[start : start + _TEXTS_PER_COMMIT]
         vectors = model.encode(chunk, batch_size=32, normalize_embeddings=True, show_progress_bar=False)
@@ -118,6 +120,12 @@ def _speed_up(model: Any) -> None:
 
 
 def _load(encoder: str, device: str) -> Any:
+    return _opened(encoder, _identity(encoder), device)
+
+
+@lru_cache(maxsize=1)
+def _opened(encoder: str, identity: str, device: str) -> Any:
+    """The last model stays loaded, since opening it takes longer than encoding a few new items."""
     from sentence_transformers import SentenceTransformer
 
     try:

@@ -1,6 +1,7 @@
 """The HTTP routes."""
 
 import asyncio
+import itertools
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -61,6 +62,9 @@ BATCH, QUEUE, HEAVY_QUEUE = 32, 512, 64
 LIGHT_K, LIGHT_BYTES = 50, 16_384
 """A request past either is heavy. Those are answered one at a time in a lane of their own, and hold up no other."""
 
+HAND_OVER = 25
+"""A crowded worker closes the connection after one reply in so many, so that an idler one can take the client."""
+
 EVENTS_BATCH, EVENTS_QUEUE = 64, 256
 """The requests with events that one write to the journal serves, and those that may wait for it."""
 
@@ -117,9 +121,11 @@ def create_app(
 
     lanes: dict[str, Lane[ShelfRequest | AudienceRequest, Reply]]
     lanes = {"light": Lane(work, BATCH, QUEUE, inline=True), "heavy": Lane(work, 1, HEAVY_QUEUE)}
-    intake: Lane[EventsRequest, Receipt] = Lane(take, EVENTS_BATCH, EVENTS_QUEUE)
+    # Other workers cannot read the journal during a write, so a busy server writes seldom.
+    intake: Lane[EventsRequest, Receipt] = Lane(take, EVENTS_BATCH, EVENTS_QUEUE, yields_to=lanes["light"])
     changes: Lane[Callable[[], Any], Any] = Lane(lambda jobs: [job() for job in jobs], 1, HEAVY_QUEUE)
     metrics = Metrics(live, {**lanes, "events": intake, "changes": changes})
+    crowded_replies = itertools.count(1)
     app = FastAPI(title="trierec", summary="Next-item recommendations.", version=__version__, lifespan=lifespan)
     app.state.stopping = False
     app.add_middleware(Measured, metrics=metrics)
@@ -145,7 +151,10 @@ def create_app(
                 heavy = isinstance(asked, AudienceRequest) or asked.size > LIGHT_K or len(body) > LIGHT_BYTES
                 lane = lanes["heavy" if heavy else "light"]
                 must_wait, answer = lane.is_busy, lane.submit(asked)
-                return _json(await (_unless_gone(request, answer) if must_wait else answer))
+                response = _json(await (_unless_gone(request, answer) if must_wait else answer))
+            if shared is not None and lane.is_crowded and next(crowded_replies) % HAND_OVER == 0:
+                response.headers["Connection"] = "close"
+            return response
 
     for kind in (RecommendRequest, SimilarRequest, TogetherRequest, RerankRequest, TrendingRequest):
         add_shelf(kind.kind, kind)

@@ -1,6 +1,7 @@
 """Gathers the requests that arrive while the model is busy, so that one pass answers them all."""
 
 import asyncio
+import math
 import threading
 import time
 from collections import deque
@@ -15,21 +16,31 @@ Result = TypeVar("Result")
 QUICK_SECONDS, QUICK_BATCHES = 0.01, 20
 """After so many batches in a row that took less than this for each job, a lane's work counts as quick."""
 
+CROWDED_SECONDS, YIELD_SECONDS = 0.25, 0.04
+"""A lane is crowded for so long after two jobs have met in it. One that yields waits so long for a batch to fill."""
+
 
 class Lane(Generic[Job, Result]):
-    """A queue and the thread that works it off. It never waits for a batch to fill: it takes what is there.
+    """A queue and the thread that works it off. A batch is whatever is waiting when the last one ends.
 
     Args:
         work: Returns a result or an exception for each job. If it raises, the batch's jobs are tried one by one.
         batch: The most jobs in one call of `work`.
         limit: The most jobs that may wait.
         inline: Do quick work in the event loop, since waking a thread and being woken by it take as long as that.
+        yields_to: While both that lane and this one are crowded, this one takes fewer and larger batches.
     """
 
     def __init__(
-        self, work: Callable[[list[Job]], Sequence[Result | Exception]], batch: int, limit: int, inline: bool = False
+        self,
+        work: Callable[[list[Job]], Sequence[Result | Exception]],
+        batch: int,
+        limit: int,
+        inline: bool = False,
+        yields_to: "Lane | None" = None,
     ) -> None:
         self.work, self.batch, self.limit, self.inline = work, batch, limit, inline
+        self.yields_to, self._crowded_at = yields_to, -math.inf
         self._waiting: deque[tuple[Job, Future[Result]]] = deque()
         self._thread, self._working, self._quick = ThreadPoolExecutor(1, "trierec-lane"), threading.Lock(), 0
 
@@ -40,6 +51,11 @@ class Lane(Generic[Job, Result]):
     def is_busy(self) -> bool:
         """Whether a new job would have to wait for more than one quick batch."""
         return self._working.locked() or len(self._waiting) >= (self.batch if self._is_quick else 1)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether several clients have lately used it at once."""
+        return time.monotonic() - self._crowded_at < CROWDED_SECONDS
 
     @property
     def _is_quick(self) -> bool:
@@ -54,6 +70,8 @@ class Lane(Generic[Job, Result]):
         if len(self._waiting) >= self.limit:
             raise Full
         future: Future[Result] = Future()
+        if self._waiting or self._working.locked():
+            self._crowded_at = time.monotonic()
         here = self._is_quick and not self.is_busy
         self._waiting.append((job, future))
         if here:
@@ -72,6 +90,8 @@ class Lane(Generic[Job, Result]):
             self._thread.submit(self._take_in_thread)
 
     def _take_in_thread(self) -> None:
+        if 0 < len(self) < self.batch and self.is_crowded and self.yields_to is not None and self.yields_to.is_crowded:
+            time.sleep(YIELD_SECONDS)
         with self._working:
             self._take()
 

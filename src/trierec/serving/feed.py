@@ -48,7 +48,7 @@ class Feed:
         self.mark = self._folded = model.journal_mark
         self._stored_items, self._items_folded = len(model.items), model.catalogue_mark
         self.responder = Responder(model)
-        self._observer, self._newest = Observer(model), model.newest
+        self._observer, self._newest = Observer(model, in_place=True), model.newest
         self._observer.predictor = self.responder.predictor
         self._unsaved: deque[Record] = deque()
         self._unsaved_events, self._clock = 0, 0.0

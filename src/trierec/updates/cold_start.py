@@ -51,9 +51,14 @@ def _offset(model: Model) -> float:
         for row, each in enumerate(histories_in(histories))
     ]
     masks = (active & ~cold, active & cold)
-    lists = (model.ranker.top([replace(query, mask=mask) for query in queries]) for mask in masks)
+    if model.compiled is None:
+        lists = [
+            *zip(*(model.ranker.top([replace(each, mask=mask) for each in queries]) for mask in masks), strict=True)
+        ]
+    else:
+        lists = [tuple(each) for each in model.compiled.top_under(queries, masks)]
     # A list's best cold item has to pass its last item, the second best the one before, and so on.
-    pairs = [(old[::-1], new) for (_, old), (_, new) in zip(*lists, strict=True) if len(old) == depth]
+    pairs = [(old[::-1], new) for (_, old), (_, new) in lists if len(old) == depth]
     ordered = np.sort(np.concatenate([np.zeros(0), *(old[: len(new)] - new for old, new in pairs)]))
     if not len(ordered):
         return 0.0

@@ -48,10 +48,14 @@ class Observed:
 
 
 class Observer:
-    """A model and the events since it was made. Any thread may query `predictor`; one at a time may observe."""
+    """A model and the events since it was made. Any thread may query `predictor`; one at a time may observe.
 
-    def __init__(self, model: Model) -> None:
-        self.predictor = Predictor(model)
+    Args:
+        in_place: Count into the model itself and not into a copy, since nobody else uses it.
+    """
+
+    def __init__(self, model: Model, in_place: bool = False) -> None:
+        self.predictor, self._in_place = Predictor(model), in_place
         self._first_items, self._snapshot = len(model.items), model
         self._remembered: OrderedDict[object, None] = OrderedDict()
         self._changed = False
@@ -108,7 +112,7 @@ class Observer:
         model = self.predictor.model
         stored, settings = None if model.users is None else model.users.events, model.settings
         recent = RecentEvents(stored, model.types.negative, settings.evidence.reach, settings.live.room)
-        self._swap(_with_own_counts(model), recent)
+        self._swap(model if self._in_place else _with_own_counts(model), recent)
 
     def _swap(self, model: Model, recent: RecentEvents | None) -> None:
         self.predictor = self.predictor.following(model, recent)

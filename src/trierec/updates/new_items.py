@@ -179,8 +179,9 @@ class NewItems:
     def _reworded(self) -> np.ndarray:
         """Return the items that have text, and had none or another."""
         columns, old = self.model.text_columns, self.model.items
-        before, after = (pd.Series(item_texts(each, columns)) for each in (old, self.items))
-        return np.flatnonzero((after != before.reindex(after.index)) & (after != ""))
+        first = len(old) if self.items.filter(columns)[: len(old)].equals(old.filter(columns)) else 0
+        before, after = (pd.Series(item_texts(each[first:], columns), dtype="str") for each in (old, self.items))
+        return first + np.flatnonzero((after != before.reindex(after.index)) & (after != ""))
 
     @cached_property
     def _codes(self) -> Rows:

@@ -26,7 +26,8 @@ def top_unseen(items: np.ndarray, scores: np.ndarray, floor: float, seen: np.nda
 
 def distinct(items: np.ndarray) -> np.ndarray:
     """Return what `np.unique` does for a few numbers, in a third of its time."""
-    return _without_repeats(np.sort(items, axis=None).astype(np.int64, copy=False))
+    (ordered := items.astype(np.int64).reshape(-1)).sort()
+    return _without_repeats(ordered)
 
 
 @njit(cache=True, nogil=True)
