@@ -6,7 +6,8 @@ The folder holds `interactions.parquet` and `letter_semantic_ids.parquet`, of wh
 collision code. Run it on an idle machine. Every figure is a median over rounds in which the contenders take turns.
 
 T5 is trained as Cornac and LETTER train it, on one padded example per target. It gets our optimizer, our batch size,
-a vocabulary of the codes alone and no end token. A step includes making the batch, clipping and the update.
+a vocabulary of the codes alone and no end token. Neither side has a user token. A step includes making the batch,
+clipping and the update.
 
 Decoding is untrained. T5 decodes in float32, with the faster of two batch sizes, in two ways: as usual, with users in
 their own order and each batch padded to its longest history; and with users sorted by length, as ours are.
@@ -110,13 +111,14 @@ class Bench:
     def __init__(self, args):
         self.device, self.users = pick_device(args.device), args.users
         self.precisions = ["float32", "bfloat16"] if uses_bfloat16("auto", self.device) else ["float32"]
-        self.settings = resolve("paper", overrides={"training.batch_targets": args.batch_targets})
+        self.settings = resolve("paper", None, {"training.batch_targets": args.batch_targets, "data.keep_last": None})
         ids = args.folder / "letter_semantic_ids.parquet"
         dataset, content = read_inputs(args.folder / "interactions.parquet", None, None, ids, self.settings, 0)
         self.split, self.codes = dataset.split, separate(content.codes[:, :3], hashes(dataset.items["item_id"]))
 
     def generator(self, form, method="tiger+trierec", history=20):
-        settings = resolve("paper", method, {"model.history_attention": form, "model.history": history})
+        changes = {"model.history_attention": form, "model.history": history, "model.user_tokens": 0}
+        settings = resolve("paper", method, changes)
         facts = Catalogue(np.bincount(self.split.training.items, minlength=len(self.codes)))
         return Generator(settings.model, facts, self.codes).to(self.device)
 
