@@ -1,7 +1,7 @@
 """Linear maps that hand large float32 products to oneDNN.
 
-PyTorch's default, MKL, takes more than twice as long on AMD processors. oneDNN first compiles a kernel for each shape,
-which small inputs would not repay.
+PyTorch's default, MKL, does not use AVX-512 on AMD processors, and takes more than twice as long there. With AVX2
+alone, MKL is the faster. oneDNN first compiles a kernel for each shape, which small inputs would not repay.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 FEWEST_PRODUCTS = 2**23
+ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
 class Linear(nn.Linear):
@@ -33,7 +34,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool
 def suits_onednn(rows: Tensor, columns: int) -> bool:
     """Tell whether oneDNN should multiply some rows with a matrix of so many columns."""
     plain = rows.device.type == "cpu" and rows.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return plain and rows.numel() * columns >= FEWEST_PRODUCTS and torch.backends.mkldnn.is_available()
+    return ONEDNN and plain and rows.numel() * columns >= FEWEST_PRODUCTS
 
 
 def times_transposed(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -27,6 +27,7 @@ def test_onednn_gives_the_gradients_that_pytorch_does(monkeypatch, bias):
 
     expected = loss_and_gradients(network, loss)
     monkeypatch.setattr(linear, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(linear, "ONEDNN", torch.backends.mkldnn.is_available())
     assert_close(loss_and_gradients(network, loss), expected)
 
 

@@ -55,6 +55,7 @@ def test_the_faster_way_for_many_texts_gives_nearly_the_same_vectors(monkeypatch
     monkeypatch.setenv("TRIEREC_CACHE", str(tmp_path / "other"))
     monkeypatch.setattr(sentences, "_MANY_TEXTS", 1)
     monkeypatch.setattr("trierec.linear.FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr("trierec.linear.ONEDNN", torch.backends.mkldnn.is_available())
     monkeypatch.setattr("trierec.devices.uses_bfloat16", lambda *_: bfloat16)
     distances = np.linalg.norm(embed_texts(TEXTS, ENCODER) - expected, axis=1)
     assert (1e-4 < distances.max() < 0.03) if bfloat16 else distances.max() < 1e-4

@@ -119,7 +119,9 @@ def _gate(values: np.ndarray, signs: np.ndarray, out: np.ndarray, threshold: int
     for place in range(len(values)):
         spared = _hash(np.uint32(np.uint32(place) * np.uint32(step) + np.uint32(first))) >= least
         passes = always | (not _read(signs[place]) <= zero)
-        out[place] = _like(_read(values[place]) * scale if spared & passes else zero, out)
+        # Read whether or not it is kept: a load behind a condition is slow without AVX-512.
+        scaled = _read(values[place]) * scale
+        out[place] = _like(scaled if spared & passes else zero, out)
 
 
 @kernel
