@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -16,6 +16,9 @@ from numba.extending import intrinsic
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
 
 ROWS = 4
+WIDE = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+"""The columns of a tile. With more, its sums would not fit in the registers."""
+
 LINE = 16
 """The numbers in a line of the cache."""
 
@@ -84,19 +87,19 @@ def _tile(lanes: int) -> Callable[..., None]:
     return intrinsic(typed)
 
 
-_wide, _narrow, _single = _tile(32), _tile(8), _tile(1)
+_wide, _narrow, _single = _tile(WIDE), _tile(8), _tile(1)
 
 
 @kernel
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Set `out` to `left` times the first rows of `right`. A row of `right` or `out` must be contiguous."""
     columns = out.shape[1]
-    lanes = 32 if columns >= 32 else 8 if columns >= 8 else 1
+    lanes = WIDE if columns >= WIDE else 8 if columns >= 8 else 1
     for start in range(0, columns, lanes):
         # The last tile overlaps the one before it.
         column = min(start, columns - lanes)
         for row in range(0, len(out), ROWS):
-            if lanes == 32:
+            if lanes == WIDE:
                 _wide(left, right, out, row, column)
             elif lanes == 8:
                 _narrow(left, right, out, row, column)
