@@ -5,12 +5,14 @@ import shops
 
 from trierec.reproduce import paper, records, reproduce, verdicts, write_tables
 from trierec.reproduce.claims import CLAIMS
+from trierec.reproduce.figure import costs
 from trierec.reproduce.records import Measured, Record, Setup, pack_ranks, unpack_ranks
+from trierec.reproduce.summary import summarise
 
 USERS = 4000
 
 
-def record(dataset, model, hits, seed=0, dropped=None, code="one"):
+def record(dataset, model, hits, seed=0, dropped=None, code="one", machine="", slowdown=1):
     """A run in which the first `hits` users have their target first, and the others miss it."""
     ranks = {"seen_kept": hits, "seen_dropped": dropped or hits}
     metrics = dict.fromkeys(paper.METRICS, hits / USERS)
@@ -21,11 +23,12 @@ def record(dataset, model, hits, seed=0, dropped=None, code="one"):
         protocol="",
         validation=None,
         seconds=1,
-        cpu_seconds=2 if "+" in model else 1,
+        cpu_seconds=slowdown * (2 if "+" in model else 1),
         training_seconds=1,
         tokenizer_seconds=None,
         latency_ms=1,
         device="cpu",
+        machine=machine,
         ranks={protocol: pack_ranks(np.arange(USERS) < count) for protocol, count in ranks.items()},
     )
     setup = Setup(code=code, preset="tables", changes={}, grid=False)
@@ -95,6 +98,29 @@ def test_the_page_has_the_verdicts_the_cost_and_the_plot(tmp_path):
     assert "| TrieRec improves TIGER | +25.0% ± 5.5 | +25.0% ± 5.5 | +3.8% | holds |" in page
     assert "**does not hold**. On average" in page and "training time by +100%" in page
     assert (tmp_path / "against-the-paper.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_costs_are_compared_only_within_one_machine():
+    slow = {"machine": "slow", "slowdown": 5}
+    runs = pair("beauty", 400, 500, **slow) + pair("beauty", 400, 500, seed=1, machine="fast")
+    runs += [record("beauty", "tiger+trierec", 500, seed=2, **slow)]
+    runs += [record("toys", "tiger", 400, machine="fast"), record("toys", "tiger+trierec", 500, **slow)]
+    summary = summarise(runs)
+    assert costs(summary).xs("training", axis=1, level=1).to_dict("index") == {
+        ("beauty", "tiger"): {"plain": 1, "encoded": 2}
+    }
+    assert any("different machines" in note for note in summary.notes)
+    assert costs(summarise(runs[-2:])).empty
+    assert not any("different machines" in note for note in summarise(runs[:2]).notes)
+
+
+def test_a_run_keeps_the_machine_that_trained_it(data, tmp_path, monkeypatch):
+    for name in ("First", "Second"):
+        monkeypatch.setattr("torch.cpu.get_capabilities", lambda name=name: {"cpu_name": name})
+        reproduce(tmp_path / "out", [data], ["popularity"], device="cpu")
+    (machine,) = pd.read_csv(tmp_path / "out" / "runs.csv")["machine"]
+    assert machine.startswith("First, ")
+    assert machine.endswith(", float32")
 
 
 def test_a_runs_ranks_give_its_metrics(data, tmp_path):

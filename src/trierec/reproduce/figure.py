@@ -14,15 +14,23 @@ _BASELINES = ("caser", "gru4rec", "sasrec", "bert4rec", "hstu")
 def costs(summary: Summary) -> pd.DataFrame:
     """Return the `training` and `latency` of a `plain` and an `encoded` row for each data set.
 
-    The backbone is LETTER, as in the paper, or else another that was run. Training on a CPU is counted in processor
-    time, which other work on the machine hardly changes.
+    Only runs with the same seed and machine make a pair. The backbone is LETTER, as in the paper, or else another that
+    has a pair, and the machine is that of its newest pair. Training on a CPU is counted in processor time, which other
+    work on the machine hardly changes.
     """
-    pairs = sorted(summary.gains.index, key=lambda pair: pair[1] == "letter")
-    chosen, cells = sorted(dict(pairs).items()), summary.cells
-    training = cells["cpu_seconds"].where(cells["device"] == "cpu", cells["training_seconds"])
-    both = pd.DataFrame({"training": training, "latency": cells["latency_ms"]})
-    encoded = both.loc[[(dataset, f"{backbone}+trierec") for dataset, backbone in chosen]]
-    return pd.concat({"plain": (plain := both.loc[chosen]), "encoded": encoded.set_axis(plain.index)}, axis=1)
+    runs = summary.runs[summary.runs["shown"]]
+    training = runs["cpu_seconds"].where(runs["device"] == "cpu", runs["training_seconds"])
+    runs = runs.assign(
+        training=training, latency=runs["latency_ms"], backbone=runs["model"].str.removesuffix("+trierec")
+    )
+    times = runs.set_index(["dataset", "backbone", "machine", "seed"])[["training", "latency"]]
+    encoded = (runs["model"] != runs["backbone"]).to_numpy()
+    pairs = pd.concat({"plain": times[~encoded], "encoded": times[encoded]}, axis=1, join="inner")
+    means = pairs.groupby(["dataset", "backbone", "machine"], sort=False).mean()
+    usable = sorted(
+        (each for each in means.index if each[:2] in summary.gains.index), key=lambda each: each[1] == "letter"
+    )
+    return means.loc[sorted({each[0]: each for each in usable}.values())].droplevel("machine")
 
 
 def draw(summary: Summary) -> Figure | None:

@@ -47,6 +47,7 @@ class Measured(BaseModel):
         training_seconds: The optimizer's steps alone.
         tokenizer_seconds: Making the semantic IDs, which rows with the same tokenizer share.
         latency_ms: The median time of a request for one full history.
+        machine: The processor and its threads, or the GPU, and the precision. Empty if the run did not record them.
         ranks: By protocol, each test user's rank of the target as `pack_ranks` gives it. Empty if targets are baskets.
     """
 
@@ -61,6 +62,7 @@ class Measured(BaseModel):
     tokenizer_seconds: float | None
     latency_ms: float
     device: str
+    machine: str = ""
     ranks: dict[str, str] = {}
 
 

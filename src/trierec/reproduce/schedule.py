@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
+import torch
 
 from trierec.config.methods import METHODS
 from trierec.config.presets import flatten, resolve
+from trierec.devices import pick_device, uses_bfloat16
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
 from trierec.recommender import Recommender
@@ -20,7 +22,7 @@ from trierec.reproduce import paper, records
 from trierec.reproduce.benchmarks import load_benchmark
 from trierec.reproduce.code import outside_version, package_version
 from trierec.reproduce.output import claim, write_tables
-from trierec.reproduce.records import Record, Setup
+from trierec.reproduce.records import Measured, Record, Setup
 from trierec.reproduce.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -110,7 +112,7 @@ class _Runner:
         with records.lock(self.out, key):
             earlier = records.load(self.out, key)
             logger.info("%s: %s", _describe(run), "already done" if earlier else "running")
-            measured = earlier[-1].measured if earlier else run.measure(self.device, self.progress)
+            measured = earlier[-1].measured if earlier else self._measure(run)
             record = Record(
                 key=key,
                 dataset=run.benchmark.name,
@@ -140,6 +142,16 @@ class _Runner:
                 return trial.rates
             scores.append((trial.measured.validation, trial.rates))
         return max(scores, key=lambda score: score[0])[1]
+
+    def _measure(self, run: Run) -> Measured:
+        device = pick_device(self.device)
+        if device.type == "cuda":
+            hardware = torch.cuda.get_device_name(device)
+        else:
+            name, threads = torch.cpu.get_capabilities().get("cpu_name", "CPU"), torch.get_num_threads()
+            hardware = f"{name}, {threads} thread{'s' * (threads > 1)}"
+        precision = "bfloat16" if uses_bfloat16(run.settings.training.precision, device) else "float32"
+        return run.measure(self.device, self.progress).model_copy(update={"machine": f"{hardware}, {precision}"})
 
 
 def _rows(models: Sequence[str], tables: Sequence[int]) -> list[str]:

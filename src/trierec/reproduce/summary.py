@@ -89,7 +89,7 @@ def _flat(record: Record) -> dict:
         | {f"{name}_{other}": value for name, value in measured.other_metrics.items()}
         | {"validation_ndcg@10": measured.validation}
         | {name: float("nan") if (value := getattr(measured, name)) is None else value for name in _TIMES}
-        | measured.model_dump(include={"protocol", "device"})
+        | measured.model_dump(include={"protocol", "device", "machine"})
         | {
             "code": setup.code,
             "preset": setup.preset,
@@ -124,6 +124,11 @@ def _setup_notes(results: pd.DataFrame, shown: pd.DataFrame, hidden: pd.DataFram
         for dataset, versions in shown.groupby("dataset", sort=False)[column].unique().items():
             if len(versions) > 1:
                 notes.append(f"The rows on {dataset} come from {what}: see the column {column} of runs.csv.")
+    if shown["machine"].nunique() > 1:
+        notes.append(
+            "The runs come from different machines, so their seconds cannot be compared: see the column machine of "
+            "runs.csv. Figure 3 compares only runs of one machine."
+        )
     for (dataset, setup), models in hidden.groupby(["dataset", "setup"], sort=False)["model"].unique().items():
         notes.append(
             f"Earlier runs of {', '.join(models)} on {dataset} (set-up {setup}) had other code, settings or data than "
