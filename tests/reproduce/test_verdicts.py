@@ -65,6 +65,13 @@ def test_each_protocol_has_its_own_lead_and_the_papers_stands_beside_it():
     assert verdict(runs, protocol="seen_dropped")["lead"] == pytest.approx(-0.25)
 
 
+def test_the_papers_lead_is_over_the_pairs_that_were_run():
+    runs = [record("beauty", "letter+hit", 400), record("beauty", "letter+trierec", 500)]
+    assert verdict(runs, "TrieRec beats HiT")["paper"] == pytest.approx(0.0464 / 0.0429 - 1)
+    runs += [record("beauty", "tiger+hit", 400), record("beauty", "tiger+trierec", 500)]
+    assert verdict(runs, "TrieRec beats HiT")["paper"] == pytest.approx((0.0464 / 0.0429 + 0.0410 / 0.0396) / 2 - 1)
+
+
 def test_rows_of_different_set_ups_or_seeds_are_no_pair():
     assert verdict([record("beauty", "tiger", 400), record("beauty", "tiger+trierec", 500, code="two")]) is None
     assert verdict([record("beauty", "tiger", 400), record("beauty", "tiger+trierec", 500, seed=1)]) is None
@@ -96,6 +103,7 @@ def test_the_page_has_the_verdicts_the_cost_and_the_plot(tmp_path):
     write_tables(tmp_path)
     page = (tmp_path / "verdicts.md").read_text("utf-8")
     assert "| TrieRec improves TIGER | +25.0% ± 5.5 | +25.0% ± 5.5 | +3.8% | holds |" in page
+    assert "\n- TrieRec improves LETTER\n" in page and "- TrieRec improves TIGER" not in page
     assert "**does not hold**. On average" in page and "training time by +100%" in page
     assert (tmp_path / "against-the-paper.png").read_bytes().startswith(b"\x89PNG")
 

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from trierec.reproduce import paper
+from trierec.reproduce.claims import CLAIMS
 from trierec.reproduce.documents import Table, markdown_table
 from trierec.reproduce.figure import costs
 from trierec.reproduce.summary import Summary
@@ -18,8 +19,8 @@ and with the same seeds. The interval covers the choice of users and, where both
 
 A claim **{HOLDS}** if the interval of the mean over the data sets lies on its side. It **{FAILS}** if that interval \
 lies on the other side, or if the claim is that one row leads and a data set clearly shows the opposite. Otherwise the \
-rows **{OPEN}**. The column Paper has the paper's own lead on the same data sets. `verdicts.csv` also counts the pairs \
-and seeds behind each figure, and [the tables](results.md) say how the rows were run."""
+rows **{OPEN}**. The column Paper has the paper's own lead on the same data sets and pairs of rows. `verdicts.csv` \
+also counts the pairs and seeds behind each figure, and [the tables](results.md) say how the rows were run."""
 
 _TITLES = {"seen_kept": "With seen items kept, as in the paper", "seen_dropped": "With seen items dropped"}
 
@@ -29,6 +30,8 @@ def write(summary: Summary, verdicts: pd.DataFrame, plot: str | None) -> str:
     blocks = ["# The paper's claims", _METHOD]
     if verdicts.empty:
         blocks.append("No claim has runs of both of its rows yet.")
+    elif waiting := [claim.text for claim in CLAIMS if claim.text not in set(verdicts["claim"])]:
+        blocks += ["These claims have no runs of both of their rows yet.", "\n".join(f"- {each}" for each in waiting)]
     for protocol, lines in verdicts.groupby("protocol", sort=False):
         blocks += markdown_table(_table(_TITLES[str(protocol)], lines))
     if not (overheads := costs(summary)).empty:

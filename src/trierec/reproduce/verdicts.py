@@ -1,6 +1,7 @@
 """How far each of the paper's claims is borne out by the runs, with paired intervals."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +26,11 @@ Runs = dict[tuple[str, str], dict[int, Record]]
 
 
 class Lead(NamedTuple):
-    """A relative lead with its variance, and the pairs of rows and the fewest seeds behind it."""
+    """A relative lead, its variance, the paper's lead on the same pairs, and the pairs and fewest seeds behind it."""
 
     mean: float
     variance: float
+    published: float
     pairs: int
     seeds: int
 
@@ -46,16 +48,14 @@ def judge(shown: list[Record]) -> pd.DataFrame:
             found = {each: lead for each in datasets if (lead := _lead(claim, runs, each, protocol))}
             if not found:
                 continue
-            means, variances, pairs, seeds = zip(*found.values(), strict=True)
-            whole = Lead(np.mean(means), sum(variances) / len(found) ** 2, sum(pairs), min(seeds))
-            published = {each: _published(claim, each) for each in found}
-            published[ALL] = pd.Series(published, dtype=float).mean(skipna=False)
+            means, variances, published, pairs, seeds = zip(*found.values(), strict=True)
+            whole = Lead(np.mean(means), sum(variances) / len(found) ** 2, np.mean(published), sum(pairs), min(seeds))
             ends = {each: _interval(lead) for each, lead in (found | {ALL: whole}).items()}
             # A claim about the mean is not refuted by one data set.
             refuted = any(ends[each][1] < claim.least for each in ([ALL] if claim.least else ends))
             verdict = FAILS if refuted else HOLDS if ends[ALL][0] > claim.least else OPEN
             for each, lead in (found | {ALL: whole}).items():
-                figures = (lead.mean, *ends[each], published[each], lead.pairs, lead.seeds)
+                figures = (lead.mean, *ends[each], lead.published, lead.pairs, lead.seeds)
                 rows.append((protocol, claim.text, each, *figures, verdict if each == ALL else ""))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
@@ -78,8 +78,9 @@ def mean_and_variance(pairs: list[np.ndarray]) -> tuple[float, float]:
 
 def _lead(claim: Claim, runs: Runs, dataset: str, protocol: str) -> Lead | None:
     given = any(name == dataset and model.startswith(paper.GIVEN_IDS) for name, model in runs)
-    differences = []
-    for pair in dict.fromkeys(tuple(_with_given_ids(each) if given else each for each in pair) for pair in claim.pairs):
+    run_as = {pair: tuple(_with_given_ids(each) if given else each for each in pair) for pair in claim.pairs}
+    differences: dict[tuple[str, ...], np.ndarray] = {}
+    for pair in dict.fromkeys(run_as.values()):
         first, second = (runs.get((dataset, each), {}) for each in pair)
         seeds = [seed for seed in first if seed in second and _alike(first[seed], second[seed])]
         if seeds:
@@ -90,12 +91,14 @@ def _lead(claim: Claim, runs: Runs, dataset: str, protocol: str) -> Lead | None:
                 # The ratio's denominator varies with the users too, which the last term accounts for.
                 ratio = new.mean() / old.mean() if old.any() else np.nan
                 terms.append(weight * (ratio - 1 + (new - ratio * old) / (old.mean() or 1)))
-            differences.append(np.sum(terms, 0))
-    differences = [each for each in differences if np.isfinite(each).all() and each.shape[1] > 1]
-    differences = [each for each in differences if each.shape[1] == differences[0].shape[1]]
-    if not differences:
+            difference = np.sum(terms, 0)
+            users = next(iter(differences.values()), difference).shape[1]
+            if np.isfinite(difference).all() and difference.shape[1] == users > 1:
+                differences[pair] = difference
+    if not (found := list(differences.values())):
         return None
-    return Lead(*mean_and_variance(differences), len(differences), min(map(len, differences)))
+    measured = replace(claim, pairs=[pair for pair in claim.pairs if run_as[pair] in differences])
+    return Lead(*mean_and_variance(found), _published(measured, dataset), len(found), min(map(len, found)))
 
 
 def _published(claim: Claim, dataset: str) -> float:
