@@ -77,6 +77,14 @@ def test_rows_of_different_set_ups_or_seeds_are_no_pair():
     assert verdict([record("beauty", "tiger", 400), record("beauty", "tiger+trierec", 500, seed=1)]) is None
 
 
+def test_a_gain_counts_only_the_seeds_that_both_rows_have():
+    runs = [*pair("beauty", 400, 500), record("beauty", "tiger", 800, seed=1)]
+    assert summarise(runs).gains["mean"].item() == pytest.approx(0.25)
+    unpaired = summarise(runs[1:])
+    assert unpaired.gains.empty
+    assert any("No gain is given for tiger on beauty" in note for note in unpaired.notes)
+
+
 def test_given_ids_count_once_for_all_backbones():
     runs = [record("food", "given-ids", 400), record("food", "given-ids+trierec", 500)]
     assert verdict(runs, "Its mean gain in the four metrics reaches 8.83%")["pairs"] == 1

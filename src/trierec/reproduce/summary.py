@@ -48,7 +48,7 @@ def summarise(records: list[Record]) -> Summary:
     groups = shown.groupby(cell, sort=False)
     cells = groups[[*paper.METRICS, *_TIMES]].mean().join(groups[list(paper.METRICS)].std().add_suffix("_std"))
     cells = cells.assign(seeds=groups.size()).join(groups[["setup", "data", "device"]].last())
-    gains, unlike = _gains(cells)
+    gains, unlike = _gains(cells, shown)
     notes = _setup_notes(results, shown, results[~newest]) + _source_notes(shown) + unlike
     mixed, kept = results["setup"].nunique() > 1, [records[number] for number in shown.index]
     return Summary(runs.drop(columns=["description", "own"]), cells, gains, notes, mixed, kept)
@@ -103,13 +103,17 @@ def _letter(number: int) -> str:
     return ascii_uppercase[number % 26] * (1 + number // 26)
 
 
-def _gains(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    gains, published, notes = paper.gains(cells), paper.gains(paper.published()).mean(axis=1), []
-    for dataset, backbone in gains.index:
-        pair = cells.loc[[(dataset, backbone), (dataset, f"{backbone}+trierec")], ["setup", "data"]]
-        if len(pair.drop_duplicates()) > 1:
-            gains = gains.drop((dataset, backbone))
-            notes.append(f"No gain is given for {backbone} on {dataset}: its two rows differ in set-up or data.")
+def _gains(cells: pd.DataFrame, shown: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    # Only seeds that both rows have count, so that a seed's luck is not taken for a gain.
+    pairs = shown.groupby(["dataset", shown["model"].str.removesuffix("+trierec"), "seed", "setup", "data"])
+    paired = shown[pairs["key"].transform("size") == 2]
+    gains = paper.gains(paired.groupby(["dataset", "model"], sort=False)[list(paper.METRICS)].mean())
+    notes = [
+        f"No gain is given for {backbone} on {dataset}: its two rows differ in set-up or data, or share no seed."
+        for dataset, backbone in paper.gains(cells).index
+        if (dataset, backbone) not in gains.index
+    ]
+    published = paper.gains(paper.published()).mean(axis=1)
     for dataset in paper.DATA_SETS:
         published.loc[(dataset, paper.GIVEN_IDS)] = published.xs(dataset).mean()
     return gains.assign(mean=gains.mean(axis=1), paper=published.reindex(gains.index).to_numpy()), notes
