@@ -1,7 +1,8 @@
 """Linear maps that hand large float32 products to oneDNN.
 
 PyTorch's default, MKL, does not use AVX-512 on AMD processors, and takes more than twice as long there. With AVX2
-alone, MKL is the faster. oneDNN first compiles a kernel for each shape, which small inputs would not repay.
+alone, and on Intel's processors, MKL is the faster. oneDNN first compiles a kernel for each shape, which small inputs
+would not repay.
 """
 
 from typing import Any
@@ -10,7 +11,11 @@ import torch
 from torch import Tensor, nn
 
 FEWEST_PRODUCTS = 2**23
-ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() != "AVX2"
+ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() != "AVX2"
+    and "Intel" not in torch.cpu.get_capabilities().get("cpu_name", "")
+)
 
 
 class Linear(nn.Linear):

@@ -9,7 +9,7 @@ from trierec.data.catalogues import read_catalogue
 from trierec.data.datasets.public import PublicData, load_public
 from trierec.errors import TrieRecError
 from trierec.progress import Progress
-from trierec.reproduce.records import digest
+from trierec.reproduce.records import content_hash, digest
 from trierec.semantic_ids.content import read_content
 
 
@@ -48,5 +48,5 @@ def load_benchmark(
         data = data._replace(semantic_ids=None)
     elif data.semantic_ids is not None:
         source = "ids"
-    tables = (None if table is None else table.to_parquet(index=False, compression=None) for table in data)
-    return Benchmark(name.lower(), data, digest(*tables), source)
+    hashes = (None if table is None else content_hash(table) for table in data)
+    return Benchmark(name.lower(), data, digest(*hashes), source)

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
@@ -48,6 +50,7 @@ class Measured(BaseModel):
         tokenizer_seconds: Making the semantic IDs, which rows with the same tokenizer share.
         latency_ms: The median time of a request for one full history.
         machine: The processor and its threads, or the GPU, and the precision. Empty if the run did not record them.
+        semantic_ids: A hash of the IDs that a lone generator read. A tokenizer's fit differs between machines.
         ranks: By protocol, each test user's rank of the target as `pack_ranks` gives it. Empty if targets are baskets.
     """
 
@@ -63,6 +66,7 @@ class Measured(BaseModel):
     latency_ms: float
     device: str
     machine: str = ""
+    semantic_ids: str = ""
     ranks: dict[str, str] = {}
 
 
@@ -109,6 +113,12 @@ def digest(*parts: Any) -> str:
     for part in parts:
         total.update(hashlib.sha256(part if isinstance(part, bytes) else _canonical(part)).digest())
     return total.hexdigest()[:16]
+
+
+def content_hash(table: pd.DataFrame) -> str:
+    """Return a hash of a table's names and values. Its bytes in Parquet would change with the libraries' versions."""
+    values = pa.Table.from_pandas(table, preserve_index=False)
+    return digest(values.column_names, *(digest(column.to_pylist()) for column in values.columns))
 
 
 def _canonical(value: Any) -> bytes:

@@ -18,7 +18,7 @@ from trierec.progress import Progress
 from trierec.recommender import Recommender
 from trierec.reproduce.benchmarks import Benchmark
 from trierec.reproduce.code import outside_version, package_version
-from trierec.reproduce.records import Measured, digest, lock, pack_ranks, write_whole
+from trierec.reproduce.records import Measured, content_hash, digest, lock, pack_ranks, write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +81,7 @@ class Run:
             tokenizer_seconds=tokenizer_seconds,
             latency_ms=_latency(model),
             device=model.device.type,
+            semantic_ids=content_hash(ids) if ids is not None and _reads_only_ids(settings) else "",
             ranks=_ranks(model),
         )
 

@@ -89,7 +89,7 @@ def _flat(record: Record) -> dict:
         | {f"{name}_{other}": value for name, value in measured.other_metrics.items()}
         | {"validation_ndcg@10": measured.validation}
         | {name: float("nan") if (value := getattr(measured, name)) is None else value for name in _TIMES}
-        | measured.model_dump(include={"protocol", "device", "machine"})
+        | measured.model_dump(include={"protocol", "device", "machine", "semantic_ids"})
         | {
             "code": setup.code,
             "preset": setup.preset,
