@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import shops
@@ -8,6 +9,7 @@ from trierec import Recommender, TrieRecError
 from trierec.config.methods import METHODS
 from trierec.config.presets import resolve
 from trierec.reproduce import load_plugin, paper, reproduce, runs, schedule, write_tables
+from trierec.reproduce.records import content_hash
 from trierec.scorers.generator.encodings import ENCODINGS
 from trierec.scorers.registry import SCORERS
 
@@ -42,6 +44,20 @@ def test_the_tables_hold_means_spreads_and_the_papers_figures(data, tmp_path, tr
     assert (out / "figure-3.png").read_bytes().startswith(b"\x89PNG")
     gain = lines.loc["tiger+trierec", "ndcg@10"] / lines.loc["tiger", "ndcg@10"] - 1
     assert pd.read_csv(out / "gains.csv")["ndcg@10"].item() == pytest.approx(gain)
+
+
+def test_runs_name_their_semantic_ids(data, tmp_path, trained):
+    reproduce(tmp_path / "out", [data], ["tiger", "tiger+trierec", "sasrec"], seeds=[0, 1], settings=QUICK)
+    ids = pd.read_csv(tmp_path / "out" / "runs.csv").set_index(["model", "seed"])["semantic_ids"]
+    assert ids["tiger", 0] == ids["tiger+trierec", 0] != ids["tiger", 1]
+    assert ids.isna().tolist() == [False] * 4 + [True] * 2
+
+
+def test_a_tables_hash_follows_its_values_and_not_how_they_are_stored():
+    table = pd.DataFrame({"item_id": ["a", "b"], "count": [1, 2], "embedding": list(np.zeros((2, 2000)))})
+    assert content_hash(table) == content_hash(table.astype({"item_id": object, "count": "int32"}).set_axis([7, 3]))
+    other = table.assign(embedding=list(np.eye(2, 2000, 1000)))
+    assert len({content_hash(each) for each in (table, other, table[::-1], table.rename(columns=str.upper))}) == 4
 
 
 def test_a_row_equals_the_same_model_trained_alone(data, tmp_path, trained):
