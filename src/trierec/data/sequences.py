@@ -25,6 +25,9 @@ class Sequences:
         users: The `user_num` of each sequence, or -1 for a visitor.
         types: Each event's place in `data.event_types`, if the log has types.
         at: For histories, the time at which each is asked about; NaN or None where that is not known.
+        context: Each event's tokens, `[events, columns]`, if the model has context. A token is an int64 that stands for
+            one value of one context column or user attribute, and 0 for none.
+        asked: For histories, the tokens of each one's request, `[sequences, columns]`.
     """
 
     offsets: np.ndarray
@@ -33,6 +36,8 @@ class Sequences:
     users: np.ndarray
     types: np.ndarray | None = None
     at: np.ndarray | None = None
+    context: np.ndarray | None = None
+    asked: np.ndarray | None = None
 
     @classmethod
     def of(cls, lists: Sequence[Sequence[int] | np.ndarray]) -> "Sequences":
@@ -74,6 +79,11 @@ class Sequences:
         return np.zeros(len(self.items), np.int8) if self.types is None else self.types
 
     @cached_property
+    def tokens(self) -> np.ndarray:
+        """The `context`. Without any, it has no columns."""
+        return np.zeros((len(self.items), 0), np.int64) if self.context is None else self.context
+
+    @cached_property
     def tied(self) -> np.ndarray:
         """Whether each event has the time of the one before it in its sequence."""
         tied = np.zeros(len(self.items), dtype=bool)
@@ -89,8 +99,7 @@ class Sequences:
         """Return the sequences `rows`, each cut to the positions from `starts` up to `ends`."""
         lengths = (self.lengths[rows] if ends is None else ends) - starts
         events = ranges(self.offsets[rows] + starts, lengths)
-        at = None if self.at is None else self.at[rows]
-        return self._of_events(events, np.append(0, np.cumsum(lengths)), self.users[rows], at)
+        return self._of_events(events, np.append(0, np.cumsum(lengths)), rows)
 
     def newest(self, count: int) -> "Sequences":
         """Return the last `count` events of each sequence."""
@@ -98,7 +107,7 @@ class Sequences:
 
     def where(self, keep: np.ndarray) -> "Sequences":
         """Return the same sequences with only the events that `keep` marks."""
-        return self._of_events(keep, np.append(0, np.cumsum(keep))[self.offsets], self.users, self.at)
+        return self._of_events(keep, np.append(0, np.cumsum(keep))[self.offsets], slice(None))
 
     def first_occurrences(self) -> np.ndarray:
         """Mark the events at which a sequence has an item for the first time."""
@@ -106,8 +115,7 @@ class Sequences:
         first[np.unique(self.rows * (self.items.max(initial=0) + 1) + self.items, return_index=True)[1]] = True
         return first
 
-    def _of_events(
-        self, events: np.ndarray, offsets: np.ndarray, users: np.ndarray, at: np.ndarray | None
-    ) -> "Sequences":
-        types = None if self.types is None else self.types[events]
-        return Sequences(offsets, self.items[events], self.times[events], users, types, at)
+    def _of_events(self, events: np.ndarray, offsets: np.ndarray, rows: np.ndarray | slice) -> "Sequences":
+        types, context = (None if each is None else each[events] for each in (self.types, self.context))
+        at, asked = (None if each is None else each[rows] for each in (self.at, self.asked))
+        return Sequences(offsets, self.items[events], self.times[events], self.users[rows], types, at, context, asked)

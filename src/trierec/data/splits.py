@@ -110,7 +110,8 @@ def queries_at(
     starts, stops = first - sequences.offsets[rows], last - sequences.offsets[rows]
     targets = sequences.take(rows, starts, stops if ends is None else np.minimum(stops, ends[rows]))
     targets = targets.where(types.are_targets(targets))
-    return Queries(sequences.take(rows, 0, starts), targets.where(targets.first_occurrences()), sequences.tied[first])
+    histories = replace(sequences.take(rows, 0, starts), asked=sequences.tokens[events])
+    return Queries(histories, targets.where(targets.first_occurrences()), sequences.tied[first])
 
 
 def requests_at(sequences: Sequences, marked: np.ndarray, baskets: bool, types: EventTypes, most: int) -> Queries:

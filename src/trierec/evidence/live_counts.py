@@ -19,6 +19,7 @@ from trierec.evidence.pairs import (
     slots_for,
 )
 from trierec.evidence.trends import Trends, count_trends, counting, leading, no_trends, no_window, present, shares
+from trierec.evidence.voters import Voters
 from trierec.kernels.shortlists import distinct, top_unseen
 from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.history import History
@@ -71,7 +72,7 @@ class LiveCounts:
         self.feature_names = [f"{group}: {name}" for group, names in groups.items() for name in names]
         ends = accumulate(map(len, groups.values()))
         self.columns = {group: slice(end - len(groups[group]), end) for group, end in zip(groups, ends, strict=True)}
-        self.window = no_window()
+        self.window, self.voters = no_window(), Voters()
         self.timeline: Timeline | None = None
         self._trending = (-1.0, np.zeros(0))
 

@@ -12,6 +12,7 @@ from trierec.data.events import Events
 from trierec.data.guests import guest_numbers
 from trierec.data.ids import IdIndex, id_text, same_type
 from trierec.data.sequences import Sequences
+from trierec.evidence.voters import Voters
 from trierec.model.meanings import ROW, Meanings, State
 from trierec.ranking.ensemble import Ensemble
 from trierec.record.keys import LIVE, Coded, numbers, stated_times
@@ -70,6 +71,8 @@ class Histories:
         self._live: dict[str, np.ndarray] = {}
         self._derived: dict[object, Any] = {}
         self._table: tuple[int, Table] | None = None
+        self._voters: Voters | None = None
+        self._unsettled: set[str] = set()
         self.changes, self._has_guests = 0, ensemble.settings.data.order_column is not None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,7 +82,8 @@ class Histories:
         """Return histories that change apart from these."""
         other = copy(self)
         other._live, other._merged = {user: rows.copy() for user, rows in self._live.items()}, dict(self._merged)
-        other._derived = dict(self._derived)
+        other._derived, other._unsettled = dict(self._derived), set()
+        other._voters = self._voters and self._voters.copy()
         return other
 
     def rows(self, events: Events, ids: Coded, items: IdIndex) -> np.ndarray:
@@ -201,6 +205,7 @@ class Histories:
         """
         flat: list[int] = []
         counted: list[float] = []
+        liking: list[str] = []
         new, table = np.zeros(len(rows), dtype=bool), self.meanings.table
         kinds, returning = table["type"].tolist(), table["returns"].tolist()
         for number, (user, row, offset) in enumerate(zip(users, rows.tolist(), offsets.tolist(), strict=True)):
@@ -228,10 +233,15 @@ class Histories:
                 flat += before
                 counted += len(flat), len(before), earlier[-1] if earlier else math.nan, time, kinds[name]
                 flat.append(item)
+                liking.append(person)
         self.changes += 1
         types = (np.int64, np.int64, np.float64, np.float64, np.int8)
         columns = (counted[column :: len(types)] for column in range(len(types)))
-        return Counted(np.array(flat, np.int64), *map(np.array, columns, types)), new
+        taken = Counted(np.array(flat, np.int64), *map(np.array, columns, types), np.zeros((len(liking), 0), np.int64))
+        if self._voters is not None:
+            self._voters.add(self._voters.slots(liking), taken.items[taken.places], taken.times)
+        self._revise_voters()
+        return taken, new
 
     def apply(self, people: People) -> None:
         """Merge and erase users."""
@@ -256,6 +266,22 @@ class Histories:
                 self._settle(user, (own := self._own(user))[own["time"] > time])
                 self._merged.pop(user, None)
         self.changes += 1
+        self._revise_voters()
+
+    def voters(self, since: float) -> Voters:
+        """Return who has had what since a time. From the first call on, they follow every change."""
+        if self._voters is None or self._voters.since != since:
+            (ids, events, _), self._unsettled = self.table(), set()
+            self._voters = Voters.of(self.meanings.types.positive(events), ids.astype("str").to_numpy(object), since)
+        return self._voters
+
+    def _revise_voters(self) -> None:
+        """Tell the voters of the users whose earlier events have changed."""
+        while self._unsettled:
+            rows = self._own(person := self._unsettled.pop())
+            if self._voters is not None:
+                rows = rows[rows["state"] == State.LIKED]
+                self._voters.replace(person, rows["item"], rows["time"])
 
     def are_barred(self, events: Events) -> np.ndarray:
         """Mark the events that an erasure bars."""
@@ -283,6 +309,7 @@ class Histories:
         """Give a user an array of events that nobody reads yet, and work out what each of them does."""
         rows["state"] = self.meanings.states(rows, np.zeros(len(rows), np.int64))
         self._live[person] = rows
+        self._unsettled.add(person)
         return rows
 
 

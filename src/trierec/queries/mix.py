@@ -13,7 +13,6 @@ from trierec.config.settings import Settings
 from trierec.kernels.shortlists import distinct
 from trierec.ranking.query import FUSED, Allowed, Query, Ranked
 from trierec.ranking.ranker import Ranker
-from trierec.scorers.history import History
 
 
 def share_of(settings: Settings) -> float:
@@ -60,7 +59,7 @@ def mixed_top(ranker: Ranker, queries: Sequence[Query], share: float) -> list[Ra
         own = [queries[number] for number in numbers]
         free = [Allowed(each.mask, each.blocked) for each in own]
         new = [only_new(allowed, each.bought) for allowed, each in zip(free, own, strict=True)]
-        histories = [History(each.items, each.times, each.types, each.at, each.user) for each in own]
+        histories = [each.history for each in own]
         for rows, both in ranker.rank_all(histories, k, [free, new]):
             for row, *lists in zip(rows, *(each[FUSED] for each in both), strict=True):
                 found[numbers[row]] = mixed(lists[0], lists[1], own[row].bought, share)

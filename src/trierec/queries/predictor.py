@@ -153,12 +153,12 @@ class Predictor:
         Args:
             share: The largest share of a list that past purchases may take.
         """
-        ranker, known = self.model.ensemble.ranker, [query for query in queries if len(query.items)]
-        ranker = ranker.made_exact() if exact else ranker
+        ranker = self.model.ensemble.ranker
+        ranker, known = ranker.made_exact() if exact else ranker, [query for query in queries if ranker.reads(query)]
         ranked = iter(mixed_top(ranker, known, share) if share < 1 else ranker.top(known))
         return [
             Answer(*next(ranked), False)
-            if len(query.items)
+            if ranker.reads(query)
             else Answer(*top_of(self.trending(), query.k, self._passing(query)), True)
             for query in queries
         ]

@@ -90,7 +90,7 @@ class EvidenceRanker(Ranker):
         seen, count = [distinct(each.items) for each in histories], self.settings.candidates
         shortlists = {name: self.backends[name].shortlist(states[name], count, seen) for name in self._asked(states)}
         proposals = {name: [np.concatenate(both) for both in each] for name, each in shortlists.items()}
-        lists = [[NOTHING] * len(histories), *proposals.values()]
+        lists = [[each.among for each in histories], *proposals.values()]
         if self.cold is not None:
             leaders = next(iter(shortlists.values()), [(NOTHING, NOTHING)] * len(histories))
             lists += self._cold_candidates(histories, states, [unseen for _, unseen in leaders])

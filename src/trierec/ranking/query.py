@@ -8,11 +8,10 @@ import numpy as np
 from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.kernels.shortlists import distinct, outside
+from trierec.scorers.history import NOTHING, History
 
 FUSED = "fusion"
 """What the ranking by all scorers together is called, beside their own."""
-
-NOTHING = np.zeros(0, np.int64)
 
 Ranked = tuple[np.ndarray, np.ndarray]
 """Items and their scores."""
@@ -30,6 +29,7 @@ class Query:
         blocked: The items that the history rules out, ascending.
         at: The time of the request, or NaN if it cannot be related to the history's times.
         bought: The items that the user has bought, ascending.
+        context: Like `among`, as in `History`.
     """
 
     user: int
@@ -42,6 +42,13 @@ class Query:
     blocked: np.ndarray
     at: float
     bought: np.ndarray = field(default_factory=lambda: NOTHING)
+    context: np.ndarray = field(default_factory=lambda: NOTHING)
+    among: np.ndarray = field(default_factory=lambda: NOTHING)
+
+    @property
+    def history(self) -> History:
+        """What the scorers read."""
+        return History(self.items, self.times, self.types, self.at, self.user, self.context, self.among)
 
 
 class Allowed(NamedTuple):

@@ -45,6 +45,10 @@ class Ranker:
         """Whether it does without PyTorch, which would spread a batch over the cores by itself."""
         return False
 
+    def reads(self, query: Query) -> bool:
+        """Tell whether a query has anything to rank by."""
+        return len(query.items) > 0
+
     def made_exact(self) -> "Ranker":
         """Return the same with an exact search."""
         return self
@@ -75,7 +79,7 @@ class Ranker:
             yield from pool.map(answer, self.chunks(histories, k))
 
     def top(self, queries: Sequence[Query], exact: bool = False) -> list[Ranked]:
-        """Answer each query, none without a history, as it would be answered alone; with `exact`, by the true top k."""
+        """Answer each query that it `reads`, as it would be answered alone; with `exact`, by the true top k."""
         ranker, found = self.made_exact() if exact else self, {}
         # The width of a beam follows k, so only queries that search equally widely can share a batch.
         by_width = defaultdict(list)
@@ -83,7 +87,7 @@ class Ranker:
             by_width[max(query.k, min(self.settings.beam, self.settings.candidates))].append(number)
         for k, numbers in by_width.items():
             own = [queries[number] for number in numbers]
-            histories = [History(each.items, each.times, each.types, each.at, each.user) for each in own]
+            histories = [each.history for each in own]
             for rows, (lists,) in ranker.rank_all(histories, k, [[Allowed(each.mask, each.blocked) for each in own]]):
                 for row, (items, scores) in zip(rows, lists[FUSED], strict=True):
                     found[numbers[row]] = items[: own[row].k], scores[: own[row].k]
@@ -95,4 +99,4 @@ class Ranker:
             return history
         keep = ~np.array(negative)[history.types]
         keep[-1] |= not keep.any()
-        return history._replace(items=history.items[keep], times=history.times[keep], types=history.types[keep])
+        return history.where(keep)

@@ -18,6 +18,7 @@ class Counted:
         places: Each event's place in `items`. The other arrays also have one entry for each event.
         depths: How many of the items before that place are the user's and co-occur with the event.
         previous: The time of the user's previous positive event on the same item; NaN if there is none.
+        context: As in `Sequences`, `[events, columns]`.
     """
 
     items: np.ndarray
@@ -26,6 +27,7 @@ class Counted:
     previous: np.ndarray
     times: np.ndarray
     types: np.ndarray
+    context: np.ndarray
 
     @classmethod
     def of(cls, events: Sequences, reach: int) -> "Counted":
@@ -35,7 +37,7 @@ class Counted:
         earlier, later, previous = by_pair[:-1], by_pair[1:], np.full(len(order), np.nan)
         again = (events.rows[earlier] == events.rows[later]) & (events.items[earlier] == events.items[later])
         previous[later[again]] = events.times[earlier[again]]
-        columns = (events.positions.clip(max=reach), previous, events.times, events.event_types)
+        columns = (events.positions.clip(max=reach), previous, events.times, events.event_types, events.tokens)
         return cls(np.array(events.items, np.int64), order, *(each[order] for each in columns))
 
     @property
@@ -44,7 +46,7 @@ class Counted:
         return ~np.isnan(self.previous)
 
     def __getitem__(self, some: slice | np.ndarray) -> "Counted":
-        columns = (self.places, self.depths, self.previous, self.times, self.types)
+        columns = (self.places, self.depths, self.previous, self.times, self.types, self.context)
         return Counted(self.items, *(each[some] for each in columns))
 
 
