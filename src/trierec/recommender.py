@@ -142,6 +142,7 @@ class Recommender(QueryMethods):
         semantic_ids: Source | None = None,
         all_data: bool = False,
         *,
+        users: Source | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
         epochs: float | None = None,
@@ -157,6 +158,7 @@ class Recommender(QueryMethods):
             embeddings: `item_id`, `embedding`. They are used in place of the catalogue's text.
             semantic_ids: `item_id`, `semantic_id`. They become the first trie.
             all_data: Catch up even if `training.catch_up` is off, as it is for the paper's preset and methods.
+            users: `user_id` and any attributes, such as a country or an age.
             checkpoint: The folder that the model will be saved to. Checkpoints are kept in it until `save`.
             resume: Go on from those checkpoints, if there are any.
             epochs: As for the class, like the next three, but for this training alone.
@@ -168,11 +170,11 @@ class Recommender(QueryMethods):
             raise TrieRecError("There is nothing to resume from. Name the folder as checkpoint.")
         changes = short_settings(epochs, minutes, keep_last, split) | ({"training.catch_up": True} if all_data else {})
         asked = override(self._asked, changes)
-        log = read_first_log(interactions, items, asked)
+        log = read_first_log(interactions, items, asked, users)
         if checkpoint is not None and (as_folder(checkpoint) / folder.CONFIG).exists():
             log = without_erased(log, maintenance.record_of(as_folder(checkpoint)))
         dataset, content = split_log(log, embeddings, semantic_ids, asked, self.seed)
-        record = Record((first_import(log, dataset, content, asked, (interactions, items)),))
+        record = Record((first_import(log, dataset, content, asked, (interactions, items, users)),))
         del log
         logger.info("%s", describe_data(dataset.summary))
         self._checkpoints = None
@@ -193,7 +195,8 @@ class Recommender(QueryMethods):
 
         Args:
             events: A log with the columns that the model was trained on, or a list of mappings with `user_id`,
-                `item_id` and perhaps `timestamp`, `event` and `quantity`. Further fields describe a new item.
+                `item_id` and perhaps `timestamp`, `event`, `quantity`, `query` and `context`. A field may also be a
+                context column or an attribute of the user. Further fields describe a new item.
         """
         with self._lock:
             change, dropped = intake.events_in(self._trained, events)
@@ -208,6 +211,7 @@ class Recommender(QueryMethods):
         semantic_ids: Source | None = None,
         all_data: bool = False,
         *,
+        users: Source | None = None,
         settings: Mapping[str, Any] | None = None,
         dry_run: bool = False,
         fresh: bool | None = None,
@@ -219,6 +223,7 @@ class Recommender(QueryMethods):
         Args:
             interactions: The newer events, or the whole log again, if there is a log. No event is counted twice.
             all_data: If the result is taken, train it again with the held-out events too.
+            users: The table of users, whole or in part.
             settings: For this update alone: its budget and rates, and how its files are read.
             dry_run: Do all of it and return the outcome, but leave the model as it is.
             fresh: Train afresh on all of the record, which gives new semantic IDs. Unset, that is done when it is due.
@@ -226,7 +231,7 @@ class Recommender(QueryMethods):
         if processes.count() > 1:
             raise TrieRecError("An update runs in one process. Start it without torchrun.")
         check_trainable(self.device)
-        files = (interactions, items, embeddings, semantic_ids)
+        files = (interactions, items, embeddings, semantic_ids, users)
         with self._lock:
             self._refresh()
             shop, outcome = update(self._own_shop, files, as_settings(settings), all_data, fresh, self.progress)
@@ -255,6 +260,16 @@ class Recommender(QueryMethods):
         with self._lock:
             return self._take(intake.removal(self._trained, id_list(ids, "The items to reinstate"), removed=False))
 
+    def set_users(self, users: Source | Sequence[Mapping[str, Any]]) -> Self:
+        """Set some users' attributes. The next answer reflects them, and `save` keeps them.
+
+        Args:
+            users: A table, or a list of mappings, with `user_id` and any of the attributes that the model reads. Those
+                that are not named stay, and None empties one.
+        """
+        with self._lock:
+            return self._take(intake.users_in(self._trained, users))
+
     def merge_users(self, merges: Mapping[Any, Any]) -> Self:
         """Make each key's events, past and future, those of its value, as when a visitor logs in."""
         require(isinstance(merges, Mapping), "merges", merges, 'a mapping such as {"visitor-7": "c1"}')
@@ -262,9 +277,10 @@ class Recommender(QueryMethods):
             return self._take(intake.merging(self._trained, merges))
 
     def forget(self, users: Iterable) -> Self:
-        """Erase some users' events, and bar them from later imports. `save` then erases them from all of the folder.
+        """Erase some users' events, with their context and queries, and their attributes; no import brings them back.
 
-        What the weights have learned from those events stays until the next training afresh.
+        `save` then erases them from all of the folder. What the weights have learned from them stays until the next
+        training afresh.
         """
         with self._lock:
             intake.check_forgettable(self._trained.histories.have_weights)

@@ -239,9 +239,13 @@ def outcome_of(settings):
 
 
 def test_every_setting_has_a_case():
-    """`search.compiled` must change no list, which the tests of the compiled forms check."""
+    """`search.compiled` must change no list, which the tests of the compiled forms check.
+
+    The settings of context, attributes and queries are tested with those.
+    """
     keys = {key for key in flatten(Settings().model_dump()) if key.startswith(SECTIONS)}
-    assert keys - {"search.compiled"} == CASES.keys() | READING.keys()
+    keys -= {f"data.{name}" for name in ("context_columns", "check_context", "attribute_columns", "buckets")}
+    assert keys - {"search.compiled", "data.query_column"} == CASES.keys() | READING.keys()
 
 
 @pytest.mark.parametrize("base", [COUNTER, DENSE, GENERATOR, FUSED], ids=["counter", "dense", "generator", "fused"])

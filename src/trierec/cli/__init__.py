@@ -37,7 +37,7 @@ app.command()(compare.compare)
 app.command()(report.report)
 app.command()(serve.serve)
 app.command()(results.results)
-for upkeep in (folders.versions, folders.restore, folders.backup, folders.merge):
+for upkeep in (folders.versions, folders.restore, folders.backup, folders.merge, folders.set_users):
     app.command()(upkeep)
 app.command()(reproduce.reproduce)
 app.add_typer(items.app, name="items")

@@ -1,4 +1,4 @@
-"""`trierec versions`, `restore`, `backup`, `merge` and `imports`."""
+"""`trierec versions`, `restore`, `backup`, `merge`, `set-users` and `imports`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -51,12 +51,28 @@ def merge(
 ) -> None:
     """Make one user's events, past and future, those of another."""
     from trierec.recommender import Recommender
+
+    _require_histories(folder)
+    Recommender.load(folder, device="cpu").merge_users({user: into}).save(folder)
+    print("The two IDs are one user now.")
+
+
+def set_users(
+    folder: ModelFolder, file: Annotated[str, typer.Argument(metavar="FILE", help="user_id and any attributes.")]
+) -> None:
+    """Set users' attributes, without training."""
+    from trierec.recommender import Recommender
+
+    _require_histories(folder)
+    Recommender.load(folder, device="cpu").set_users(file).save(folder)
+    print("The attributes are set.")
+
+
+def _require_histories(folder: Path) -> None:
     from trierec.storage.folder import has_histories, read_config
 
     if not has_histories(read_config(folder)):
         raise TrieRecError("This model was saved without histories, so it knows no users. Use a copy that has them.")
-    Recommender.load(folder, device="cpu").merge_users({user: into}).save(folder)
-    print("The two IDs are one user now.")
 
 
 @imports.command("list")

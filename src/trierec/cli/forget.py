@@ -15,7 +15,7 @@ def forget(
     user: Annotated[list[str] | None, typer.Option(metavar="ID", help="A user, in place of an argument.")] = None,
     users: Annotated[str | None, typer.Option(metavar="FILE", help="A file of users.")] = None,
 ) -> None:
-    """Erase some users' events from a model's folder, and bar them from later imports."""
+    """Erase some users' events, queries and attributes from a model's folder, and bar them from later imports."""
     if not (named := [*(ids or []), *(user or []), *(read_ids(users, users=True) or [])]):
         raise TrieRecError("No users were given. Name them after the folder, or in a file with --users.")
     from trierec.storage import maintenance

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from trierec.cli.options import Assignments, Config, Events, Items, gather_settings
+from trierec.cli.options import Assignments, Config, ContextColumns, Events, Items, Users, gather_settings
 from trierec.cli.output import print_table
 
 if TYPE_CHECKING:
@@ -16,15 +16,22 @@ _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 60
 _KINDS = {"b": "true or false", "i": "numbers", "u": "numbers", "f": "numbers", "M": "times"}
 
 
-def inspect(log: Events, items: Items = None, config: Config = None, assignments: Assignments = None) -> None:
+def inspect(
+    log: Events,
+    items: Items = None,
+    users: Users = None,
+    context: ContextColumns = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
     """Show how a log and a catalogue are understood, and which rows are dropped. Nothing is trained."""
     from trierec.config.presets import override, resolve
     from trierec.data.columns import printable
     from trierec.semantic_ids.content import read_content
     from trierec.training.inputs import read_first_log
 
-    settings = resolve("default", None, gather_settings(config, assignments, {}))
-    read = read_first_log(log, items, settings)
+    settings = resolve("default", None, gather_settings(config, assignments, {"data.context_columns": context or None}))
+    read = read_first_log(log, items, settings, users)
     content, _ = read_content(read.items, settings, None, None)
     chosen = read.mapping | read.chosen | content.chosen(read.items, settings.text)
     sections = {
@@ -36,6 +43,7 @@ def inspect(log: Events, items: Items = None, config: Config = None, assignments
             *_dropped(read.catalogue_dropped),
             *_fields(read.items, content.columns),
         ],
+        "Context": _context(log, read, override(settings, read.mapping | read.chosen).data),
         "Notes": read.notes,
     }
     for title, lines in sections.items():
@@ -80,6 +88,23 @@ def _types(log: "Log", settings: "DataSettings") -> list[str]:
         why = ", as an unknown name is unless data.event_roles says otherwise" if is_unknown(name, settings) else ""
         lines.append(f"{name or '(no type)'}: {count:,} events, {role_of(name, trained)}{why}")
     return lines
+
+
+def _context(source: str, log: "Log", settings: "DataSettings") -> list[str]:
+    import shlex
+
+    from trierec.data.columns import key
+    from trierec.data.giveaways import Candidates
+    from trierec.data.rows import Rows
+
+    useful, refused = Candidates(Rows(source, settings, "first"), log.items).survey()
+    taken = set(map(key, settings.context_columns))
+    flags = " ".join(f"--context {shlex.quote(name)}" for name in useful if key(name) not in taken)
+    return [
+        *([f"Read: {', '.join(settings.context_columns)}"] if taken else []),
+        *([f"Worth trying, if a request knows them: {flags}"] if flags else []),
+        *(f"Not {name}: {reason}." for name, reason in refused.items() if key(name) not in taken),
+    ]
 
 
 def _fields(items: "pd.DataFrame", encoded: list[str]) -> list[str]:

@@ -58,6 +58,12 @@ def _caps(texts: list[str]) -> dict[str, int | None]:
     return caps
 
 
+def _context(texts: list[str]) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise TrieRecError("--context needs a column and a value. Write it like device=phone.")
+    return dict(text.split("=", 1) for text in texts)
+
+
 def _assignment(text: str) -> tuple[str, int | None]:
     name, equals, number = text.rpartition("=")
     return (name, int(number)) if equals and number.strip().isdecimal() and len(number) < 10 else (text, None)
@@ -66,6 +72,7 @@ def _assignment(text: str) -> tuple[str, int | None]:
 _FORMS = {
     "user": Form(str, "ID"),
     "history": Form(list[str], "ID"),
+    "context": Form(list[str], "COLUMN=VALUE", _context),
     "k": Form(int, "N", flag="-k"),
     "exclude_seen": Form(bool, flag="--exclude-seen/--include-seen"),
     "where": Form(str, "JSON", partial(parse_json, flag="--where", example='{"brand": "OPI"}')),

@@ -21,6 +21,11 @@ ExcludeSeen = Annotated[
 # Tables are typed as text, since a `Path` would drop a slash from the URL of a database.
 Events = Annotated[str, typer.Argument(metavar="LOG", help="The events: a file, or a database as URL#QUERY.")]
 Items = Annotated[str | None, typer.Option(metavar="FILE", help="The catalogue: item_id and any columns.")]
+Users = Annotated[str | None, typer.Option(metavar="FILE", help="The users: user_id and any attributes.")]
+ContextColumns = Annotated[
+    list[str] | None,
+    typer.Option("--context", metavar="COLUMN", help="A column of the log that requests know too; repeatable."),
+]
 Embeddings = Annotated[str | None, typer.Option(metavar="FILE", help="Item vectors, in place of text.")]
 SemanticIds = Annotated[str | None, typer.Option(metavar="FILE", help="Ready IDs for the first trie.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings, by section.")]

@@ -84,7 +84,7 @@ def _command(name: str) -> Any:
 
 
 def _people(typed: dict[str, Any], out: str | None) -> dict[str, Any]:
-    if not (out or any(typed[each] for each in ("user", "users", "history", "histories"))):
+    if not (out or any(typed[each] for each in ("user", "users", "history", "histories", "context"))):
         raise TrieRecError(
             "Say whom to recommend for: --user, --users, --history or --histories, or --out FILE for everyone."
         )

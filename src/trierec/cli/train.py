@@ -7,7 +7,17 @@ from typing import Annotated, Any
 
 import typer
 
-from trierec.cli.options import Assignments, Config, Device, Embeddings, Items, SemanticIds, gather_settings
+from trierec.cli.options import (
+    Assignments,
+    Config,
+    ContextColumns,
+    Device,
+    Embeddings,
+    Items,
+    SemanticIds,
+    Users,
+    gather_settings,
+)
 from trierec.cli.output import print_metrics, print_table, progress_bars
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
@@ -21,6 +31,8 @@ def train(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder or a model's. Default: --from.")] = None,
     items: Items = None,
+    users: Users = None,
+    context_columns: ContextColumns = None,
     embeddings: Embeddings = None,
     semantic_ids: SemanticIds = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="default, generative, tables or paper.")] = None,
@@ -58,7 +70,8 @@ def train(
 
     flags = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last, "data.split": split}
     switches = {"updates.checks": False if force else None, "updates.complete_catalogue": complete or None}
-    settings = gather_settings(config, assignments, flags | switches | {"updates.exported_at": exported_at})
+    named = {"updates.exported_at": exported_at, "data.context_columns": context_columns or None}
+    settings = gather_settings(config, assignments, flags | switches | named)
     if source is None and (dry_run or force or complete or fresh):
         context.fail("--dry-run, --complete, --fresh and --force belong to an update. Name the model with --from.")
     if (out := out or source) is None:
@@ -71,7 +84,7 @@ def train(
     if source is not None:
         fixed = {"preset": preset, "model": model, "seed": seed}
         inputs = (log, items, embeddings, semantic_ids)
-        _update(source, None if dry_run else out, inputs, settings, fixed, all_data, fresh, saving, device)
+        _update(source, None if dry_run else out, inputs, users, settings, fixed, all_data, fresh, saving, device)
         return
     if log is None or out is None:
         context.fail("Missing argument 'LOG'.")
@@ -83,7 +96,7 @@ def train(
 
     with processes.joined(device), _quiet() if processes.rank() else progress_bars() as progress:
         recommender = Recommender(preset, model, seed or 0, settings, device=device, progress=progress)
-        recommender.fit(log, items, embeddings, semantic_ids, all_data, checkpoint=out, resume=resume)
+        recommender.fit(log, items, embeddings, semantic_ids, all_data, users=users, checkpoint=out, resume=resume)
         if processes.rank():
             return
     recommender.save(out, **saving)
@@ -108,6 +121,7 @@ def _update(
     source: Path,
     out: Path | None,
     inputs: tuple[str | None, str | None, str | None, str | None],
+    users: str | None,
     settings: dict[str, Any],
     fixed: dict[str, Any],
     all_data: bool,
@@ -132,7 +146,7 @@ def _update(
     turn = FileLock(source / UPDATING) if out is not None and out.resolve() == source.resolve() else nullcontext()
     with processes.joined(device), turn, progress_bars() as progress:
         recommender = Recommender.load(source, device=device, progress=progress)
-        outcome = recommender.update(*inputs, all_data, settings=settings, fresh=fresh)
+        outcome = recommender.update(*inputs, all_data, users=users, settings=settings, fresh=fresh)
         if out is None:
             print(f"{outcome}\nThis was a dry run, so nothing was saved.")
             return

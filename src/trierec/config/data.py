@@ -36,6 +36,10 @@ class DataSettings(ReadingSettings):
     real_times: bool | None = None
     """Whether timestamps are moments in time, and not just an order. Unset, it follows the log."""
 
+    buckets: dict[str, list[float]] | None = None
+    """Where context columns and attributes with many numbers are cut, such as {"age": [25, 40, 60]}. Unset, at their
+    quantiles."""
+
     event_types: list[str] | None = Field(default=None, max_length=100)
     """The names in the log's event column. Unset, they are those found, the most frequent first."""
 

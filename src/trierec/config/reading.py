@@ -14,6 +14,9 @@ PLACEHOLDERS = (
     *("undefined", "unknown", "(unknown)", "guest", "anonymous", "00000000-0000-0000-0000-000000000000"),
 )
 
+MOST_TOKENS = 32
+"""The most context columns, and the most attributes."""
+
 Withholding = Literal["fee", "draft", "archived", "unpublished", "out of stock"]
 
 
@@ -67,6 +70,18 @@ class ReadingSettings(Section):
     rating_column: str | None = None
     """The log's column of ratings. Unset, a usual name such as rating or stars is recognised."""
 
+    query_column: str | None = None
+    """The log's column of the words that led to each event. Unset, query or search_term is recognised."""
+
+    context_columns: list[str] = Field(default_factory=list, max_length=MOST_TOKENS)
+    """The log's columns that a request knows before any item is chosen, such as ["device", "country"]."""
+
+    check_context: bool = True
+    """Refuse a context column that gives the event's item away."""
+
+    attribute_columns: list[str] | None = Field(default=None, max_length=MOST_TOKENS)
+    """The columns of the table of users that the model reads. Unset, all whose values users share."""
+
     poor_ratings: bool = True
     """Give a rating in the lowest two fifths of its scale the event type `poor rating`, which bars the item."""
 
@@ -115,6 +130,11 @@ class ReadingSettings(Section):
 
     item_sheet: str | None = None
     """The sheet that holds the catalogue, in a workbook with several."""
+
+    @property
+    def token_columns(self) -> list[str]:
+        """The columns whose values a model reads as tokens: those of the context, and then the users' attributes."""
+        return [*self.context_columns, *(self.attribute_columns or ())]
 
     @field_validator("rating_scale")
     @classmethod

@@ -49,7 +49,8 @@ def admit(source: Source | Sequence[Mapping[str, Any]], settings: ReadingSetting
 
     Args:
         source: A log, or a list of mappings with `user_id`, `item_id` and perhaps `timestamp`, `event`, `quantity`,
-            `rating` and `order_id`. The log's own names for these work too. Either may have `request_id` and `value`.
+            `rating` and `order_id`. The log's own names for these work too. Either may have `request_id`, `value`,
+            `query`, and the model's context columns and attributes.
         settings: Those of the model.
         now: The time of events that give none, which follow each other by a microsecond, and of those that give a
             later one.

@@ -106,9 +106,10 @@ QUANTITY = Role(
     "productquantity netquantity",
 )
 RATING = Role("rating", "rating_column", "rating stars starrating userrating overall")
+QUERY = Role("query", "query_column", "query searchterm / searchquery searchterms searchphrase searchkeyword")
 CLOCK = Role("clock", "clock_column", "")
 ROLES = {"user": USER, "item": ITEM, "time": TIME, "clock": CLOCK, "event": EVENT, "order": ORDER}
-ROLES |= {"quantity": QUANTITY, "rating": RATING}
+ROLES |= {"quantity": QUANTITY, "rating": RATING, "query": QUERY}
 """What a column of a log can mean."""
 
 EMBEDDING = Role("embedding", None, "embedding / embeddings vector emb itememb itemembedding")

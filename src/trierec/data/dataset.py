@@ -1,7 +1,7 @@
 """A log and its catalogue in internal numbers, which owe nothing to the spelling or order of IDs."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Dataset:
         split: Every user's events, and which are held out.
         summary: Counts and rates to show, with every dropped row and its reason.
         chosen: The settings that were found by reading the log.
+        origins: For a log with context or queries, the row of `Log.events` that each event of the split is.
     """
 
     items: pd.DataFrame
@@ -41,6 +42,7 @@ class Dataset:
     split: Split
     summary: dict[str, Any]
     chosen: dict[str, Any]
+    origins: np.ndarray | None = None
 
 
 def hashes(values: pd.Series | list[str]) -> np.ndarray:
@@ -48,7 +50,13 @@ def hashes(values: pd.Series | list[str]) -> np.ndarray:
     return pd.util.hash_array(pd.Series(values).astype("str").to_numpy(dtype=object), categorize=False)
 
 
-def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | None = None, seed: int = 0) -> Dataset:
+def make_dataset(
+    log: Log,
+    settings: DataSettings,
+    content_keys: np.ndarray | None = None,
+    seed: int = 0,
+    tokens: np.ndarray | None = None,
+) -> Dataset:
     """Number the items and users of a log, and split it.
 
     Args:
@@ -56,13 +64,17 @@ def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | No
         settings: The k-core, the cut and the split.
         content_keys: A hash of each catalogue row's content. Items are ordered by it, then by a hash of their ID.
         seed: For shuffling ties.
+        tokens: Those of each of the log's events, if the model has context or attributes.
 
     Returns:
         The data set. The index of its `items` gives each one's position in `log.items`.
     """
     names = find_types(log.events, settings) or None
     settings = settings.model_copy(update={"event_types": names})
-    liked, dropped = _in_histories(log.events, settings)
+    # Until the cuts are made, each event has the number of its row in place of its tokens.
+    is_traced = tokens is not None or "query" in log.events
+    numbered = log.events.assign(row=np.arange(len(log.events))) if is_traced else log.events
+    liked, dropped = _in_histories(numbered, settings)
     events, dropped = k_core(liked, settings.k_core), dict(Counter(log.dropped) + Counter(dropped))
     if events.empty:
         raise TrieRecError(f"No event is left in the {settings.k_core}-core. Lower data.k_core.")
@@ -73,18 +85,21 @@ def make_dataset(log: Log, settings: DataSettings, content_keys: np.ndarray | No
         items = items[items["item_id"].isin(events["item_id"].unique())]
     users = pd.Series(events["user_id"].unique(), name="user_id")
     users = users.iloc[np.argsort(hashes(users), kind="stable")].reset_index(drop=True)
+    rows = events["row"].to_numpy() if is_traced else None
     sequences = to_sequences(
-        events, users, items["item_id"], seed if settings.shuffle_ties else None, EventTypes.of(settings)
+        events, users, items["item_id"], seed if settings.shuffle_ties else None, EventTypes.of(settings), rows
     )
     if settings.keep_last:
         sequences = sequences.newest(settings.keep_last)
         dropped[f"before a user's last {settings.keep_last}"] = len(events) - len(sequences.items)
+    origins = sequences.context
+    sequences = replace(sequences, context=None if tokens is None else tokens[origins])
     customers = of_customers(sequences, users)
     split = make_split(sequences, settings, customers)
     dropped = {reason: count for reason, count in dropped.items() if count}
     summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes + _outliers(customers)}
     summary |= summarise(split, items, users)
-    return Dataset(items, users, split, summary, log.chosen | {"data.event_types": names})
+    return Dataset(items, users, split, summary, log.chosen | {"data.event_types": names}, origins)
 
 
 def _in_histories(events: pd.DataFrame, settings: DataSettings) -> tuple[pd.DataFrame, dict[str, int]]:
@@ -147,6 +162,7 @@ def to_sequences(
     items: pd.Series,
     tie_seed: int | None = None,
     types: EventTypes | None = None,
+    context: np.ndarray | None = None,
 ) -> Sequences:
     """Sort events by user and time. Ties keep the order of the rows, or are shuffled if a seed is given."""
     user_nums, item_nums = _numbers(events["user_id"], users), _numbers(events["item_id"], items)
@@ -155,9 +171,8 @@ def to_sequences(
     order = np.lexsort([*ties, times, user_nums])
     offsets = np.append(0, np.cumsum(np.bincount(user_nums, minlength=len(users))))
     numbers = None if types is None else types.numbers(events)
-    return Sequences(
-        offsets, item_nums[order], times[order], np.arange(len(users)), None if numbers is None else numbers[order]
-    )
+    numbers, context = (None if each is None else each[order] for each in (numbers, context))
+    return Sequences(offsets, item_nums[order], times[order], np.arange(len(users)), numbers, context=context)
 
 
 def _numbers(ids: pd.Series, known: pd.Series) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -19,6 +20,8 @@ at which the event was taken in. The other columns are null where the event did 
 - `stated_time` is the time that the event gave. It differs from `timestamp` only if that lay in the future.
 - `utc_offset` is the seconds by which the zone of that time is ahead of UTC. Only live events keep it.
 - `request_id` names the list that led to the event, and `value` is the money for all of its quantity.
+- `context` has the values of the context columns, in the form that `data.context` describes.
+- `query` has the words that led to the event.
 """
 
 SCHEMA = pa.schema(
@@ -32,6 +35,8 @@ SCHEMA = pa.schema(
         "utc_offset": pa.float64(),
         "request_id": pa.string(),
         "value": pa.float64(),
+        "context": pa.string(),
+        "query": pa.string(),
     }
 )
 
@@ -53,4 +58,7 @@ def events_of(sequences: Sequences, users: pd.Series, items: pd.Series, types: S
     ids = {"user_id": (users, sequences.users[sequences.rows]), "item_id": (items, sequences.items)}
     ids |= {"event": (pd.Series(types), sequences.event_types)} if types else {}
     columns = {name: pa.array(known.astype("str"), pa.string()).take(numbers) for name, (known, numbers) in ids.items()}
+    if sequences.tokens.size:
+        distinct, rows = np.unique(sequences.tokens, axis=0, return_inverse=True)
+        columns["context"] = pa.array(map(str, distinct.tolist()), pa.string()).take(rows.ravel())
     return as_events(columns | {"timestamp": sequences.times, "stated_time": sequences.times})

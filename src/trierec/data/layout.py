@@ -76,6 +76,7 @@ class Proposal:
             self._find("order", self._best_order)
         for meaning in ("quantity", "rating"):
             self._find(meaning, lambda names: [name for name in names if self._has_numbers(name)][:1])
+        self._find("query", lambda names: names[:1])
         self._check_named()
         self._find_scale()
         cancelled = {

@@ -80,7 +80,7 @@ class LogTable:
             return columns
         named = [*(getattr(settings, str(role.setting)) for role in ROLES.values()), settings.title_column]
         named += [*settings.row_rules, *cancelling(settings), *(settings.item_columns or descriptive(columns))]
-        keys = set(map(key, named))
+        keys = set(map(key, [*named, *settings.token_columns]))
         return [name for name in columns if key(name) in keys or header_score([name], (), list(ROLES.values()))]
 
     def _flat(self, frame: pd.DataFrame) -> pd.DataFrame:

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.reading import ReadingSettings
+from trierec.data.attributes import NO_ATTRIBUTES, Attributes
 from trierec.data.catalogues import DEFAULTS, as_catalogue, cell_notes, open_catalogue, titled, typed_column
 from trierec.data.columns import ROLES, key, printable
 from trierec.data.conditions import matches
 from trierec.data.events import NO_EVENTS, Events
+from trierec.data.giveaways import Candidates
 from trierec.data.ids import IdIndex, clean_ids, same_type
 from trierec.data.io.tables import Source, describe
 from trierec.data.layout import shared_with
@@ -27,7 +29,7 @@ class Log:
 
     Attributes:
         events: `user_id`, `item_id` and `timestamp` (float64 Unix seconds, or positions), in file order. If the
-            log has event types, they are the text column `event`.
+            log has event types, they are the text column `event`. It may have `context` and `query` too.
         facts: Every admitted row in file order, with the returns, the sales that they cancel, and the events of
             items that fail the item rules.
         catalogue: The given catalogue as it was read, before the item rules and without the items that only the log
@@ -40,6 +42,7 @@ class Log:
         mapping: The settings under which the log reads again as it did, without any guess.
         catalogue_dropped: The rows of the given catalogue that were left out, counted by reason.
         cells: For a later log without a catalogue, what each event says about its item.
+        attributes: What a table of users says.
     """
 
     events: pd.DataFrame
@@ -53,6 +56,7 @@ class Log:
     facts: Events = field(default_factory=lambda: NO_EVENTS)
     catalogue: pd.DataFrame | None = None
     catalogue_dropped: dict[str, int] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=lambda: NO_ATTRIBUTES)
 
 
 def read_log(
@@ -85,6 +89,8 @@ def read_log(
     rows.cancel_returns()
     if not sieve.keep.any() and not (later and {RETURN, CANCELLED} & set(sieve.dropped)):
         raise rows.nothing_left()
+    if settings.context_columns and settings.check_context and not later:
+        Candidates(rows, () if table is None else table).check(settings.context_columns)
     events = rows.events()
     log = Log(events, events[:0], len(rows.table), sieve.dropped, rows.remarks(events), rows.chosen, facts=facts)
     codes, ids = rows.table.ids(rows.mapping.item_column).coded

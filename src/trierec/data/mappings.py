@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
@@ -16,6 +16,7 @@ from trierec.config.reading import ReadingSettings
 from trierec.data.cells import LIST_TYPES, MISSING_WORDS, parse_numbers, tidy, to_json
 from trierec.data.columns import ITEM, ORDER, QUANTITY, ROLES, USER, key
 from trierec.data.conditions import is_numeric, matches
+from trierec.data.context import context_text, read_values, value_text
 from trierec.data.ids import read_id
 from trierec.data.platforms import cancelling, is_among
 from trierec.data.sieve import Labels, Sieve
@@ -26,7 +27,7 @@ _ROLES = {"order_id" if role is ORDER else role.name: role for role in ROLES.val
 FIELDS = tuple(name for name in _ROLES if name != "clock")
 """An event's own fields, which a log's columns can stand for."""
 
-LIVE_FIELDS = ("request_id", "value")
+LIVE_FIELDS = ("request_id", "value", "context")
 """Those that only live events have, under these very names."""
 
 _named_columns = attrgetter(*(str(role.setting) for role in _ROLES.values()))
@@ -67,6 +68,10 @@ class Mappings:
             self.sieve.requests = Labels.of(self._read("request_id", read_id))
         if (values := self._numbers("value")) is not None:
             self.sieve.set_values(values)
+        if "query" in self._present:
+            self.sieve.queries = Labels.of(self._read("query", value_text))
+        if settings.token_columns or "context" in self._present:
+            self.sieve.contexts = Labels.of(self._contexts())
         on_time = []
         for name, condition in settings.row_rules.items():
             if (field := next(iter(_fields((name,), named)), None)) == "timestamp":
@@ -84,6 +89,16 @@ class Mappings:
         self.offsets = np.array([utc_offset(each) for each in times], np.float64)
         seconds = [_seconds(each, place, settings) for place, each in enumerate(times)]
         self.sieve.set_times(np.array(seconds, np.float64) + later, on_time)
+
+    def _contexts(self) -> Iterator[str | None]:
+        """Yield each event's context, from its field of that name and from those named like the columns."""
+        columns = self._settings.token_columns
+        known = set(map(key, columns))
+        for place, event in enumerate(self._events):
+            values = {key(n): value_text(event[n], f"events[{place}].{n}") for n in event if key(n) in known}
+            if "context" not in known and (nested := event.get("context")) is not None:
+                values |= read_values(nested, columns, f"events[{place}].context")
+            yield context_text(values)
 
     def _cancelled(self) -> np.ndarray:
         statuses, cancelled = cancelling(self._settings), np.zeros(len(self._events), dtype=bool)
@@ -140,7 +155,8 @@ class Mappings:
     def cells(self) -> dict[str, dict[str, Any]]:
         """Return the further fields of the admitted events, by item. The first mention of each counts."""
         cells: dict[str, dict[str, Any]] = {}
-        ruled, items = {*map(key, self._settings.row_rules), *cancelling(self._settings)}, self.sieve.items
+        settings, items = self._settings, self.sieve.items
+        ruled = {*map(key, (*settings.row_rules, *settings.token_columns)), *cancelling(settings)}
         for place, (event, fields) in enumerate(zip(self._events, self._fields, strict=True)):
             if len(event) > len(fields) and self.sieve.keep[place]:
                 for name in (n for n in event if n not in fields.values() and not _is_own(n) and key(n) not in ruled):

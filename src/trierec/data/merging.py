@@ -66,7 +66,12 @@ def join(older: Sequences, newer: Sequences) -> tuple[Sequences, np.ndarray]:
     types = (
         None if older.types is None and newer.types is None else np.append(older.event_types, newer.event_types)[order]
     )
-    return Sequences(offsets, np.append(older.items, newer.items)[order], times[order], newer.users, types), order
+    context = None
+    if width := max(older.tokens.shape[1], newer.tokens.shape[1]):
+        padded = (np.pad(each.tokens, ((0, 0), (0, width - each.tokens.shape[1]))) for each in (older, newer))
+        context = np.concatenate(list(padded))[order]
+    items = np.append(older.items, newer.items)[order]
+    return Sequences(offsets, items, times[order], newer.users, types, context=context), order
 
 
 def unknown_events(events: tuple[np.ndarray, ...], known: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -11,6 +11,7 @@ from trierec.data.catalogues import DEFAULTS, typed_column
 from trierec.data.cells import tidy, to_json
 from trierec.data.columns import find_column
 from trierec.data.conditions import ConditionIndex, is_numeric
+from trierec.data.context import column_values, context_labels
 from trierec.data.guests import are_guests
 from trierec.data.ids import clean_ids, read_id
 from trierec.data.io.tables import Source
@@ -64,6 +65,20 @@ class Rows:
             is_id = name in (mapping.user_column, mapping.item_column)
             self.sieve.apply(name, self._meets(name, condition), on_ids=is_id)
         self.sieve.set_times(self._seconds(), on_time, stated=mapping.time_column is not None)
+        self._read_context()
+
+    def _read_context(self) -> None:
+        """Read the queries and the context. Only a first log needs every column; only live events set attributes."""
+        table, mapping, columns = self.table, self.mapping, {}
+        if name := mapping.query_column:
+            self.sieve.queries = column_values(table[name], f"Column {name!r} of {self.where}")
+        for name in mapping.token_columns if table.purpose == "live" else mapping.context_columns:
+            if table.purpose == "first" or present([name], table.names):
+                own = find_column(name, table.names, f"{self.where} for data.context_columns")
+                columns[name] = column_values(
+                    typed_column(table.frame, own, mapping), f"Column {own!r} of {self.where}"
+                )
+        self.sieve.contexts = context_labels(columns) if columns else None
 
     def _ids(self, name: str | None) -> Labels:
         if name is None:
@@ -192,7 +207,7 @@ class Rows:
         return TrieRecError(f"Every row of {self.where} was dropped ({counts}). Check its columns and the rules.{cure}")
 
     def events(self, rows: np.ndarray | None = None) -> pd.DataFrame:
-        """Return the kept rows, or the marked ones, as `user_id`, `item_id`, `timestamp` and perhaps `event`."""
+        """Return the kept rows, or the marked ones, as `user_id`, `item_id`, `timestamp` and what else they have."""
         sieve, mapping, columns = self.sieve, self.mapping, {}
         rows = sieve.keep if rows is None else rows
         for role, labels, name in (
@@ -206,6 +221,9 @@ class Rows:
             columns["event"] = pd.array(sieve.types.names, "str").take(sieve.types.codes[rows], allow_fill=True)
             if mapping.event_column is None:
                 columns["event"] = columns["event"].fillna(OTHER_RATING)
+        for name, said in (("context", sieve.contexts), ("query", sieve.queries)):
+            if said:
+                columns[name] = pd.Categorical.from_codes(said.codes[rows], pd.Index(said.names, dtype="str"))
         return pd.DataFrame(columns, copy=False)
 
     def remarks(self, events: pd.DataFrame) -> list[str]:

@@ -70,6 +70,7 @@ class Sieve:
         stated: The time that each row gave, or NaN.
         seconds: The time that each row is given.
         requests: Each row's `request_id`, if live events have any; like `values`.
+        contexts: Each row's context, if any has one; like `queries`.
     """
 
     def __init__(
@@ -89,6 +90,8 @@ class Sieve:
         self.dropped: dict[str, int] = {}
         self.stated = self.seconds = np.empty(0)
         self.requests: Labels | None = None
+        self.contexts: Labels | None = None
+        self.queries: Labels | None = None
         self.values: np.ndarray | None = None
         self.quantities, self.returning = quantities, np.zeros(len(users.codes), dtype=bool)
         if quantities is not None and not settings.cancel_returns:
@@ -160,10 +163,9 @@ class Sieve:
             nothing if each is None else pa.array(each[keep], from_pandas=True)
             for each in (self.seconds, self.quantities, self.stated, offsets, self.values)
         )
-        types, requests = (
-            each.text(keep) if each else pa.nulls(len(nothing), pa.string()) for each in (self.types, self.requests)
-        )
-        columns = [self.users.text(keep), self.items.text(keep), seconds, types, *numbers, requests, values]
+        no_text, texts = pa.nulls(len(nothing), pa.string()), (self.types, self.requests, self.contexts, self.queries)
+        types, requests, *said = (each.text(keep) if each else no_text for each in texts)
+        columns = [self.users.text(keep), self.items.text(keep), seconds, types, *numbers, requests, values, *said]
         events = pa.Table.from_arrays(columns, schema=SCHEMA)
         if not np.count_nonzero(cancelled := self.cancelled[keep]):
             return events

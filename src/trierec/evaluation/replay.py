@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.presets import override
+from trierec.data.context import context_tokens
 from trierec.data.events import Events
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
@@ -135,11 +136,13 @@ def replayed(
 ) -> tuple[Model, list[Query], list[Answer]]:
     """Have a copy of a model observe a log in the order of time, and answer just before each of the rows `asked`."""
     shop, queries, answers = Shop(model.copy(), Record()), list[Query](), list[Answer]()
+    data = model.settings.data
     predictor, times, stops = Predictor(shop.model), numbers(log, "timestamp"), np.unique([0, *asked, len(log)])
     for start, end, is_asked in zip(stops.tolist(), stops[1:].tolist(), np.isin(stops, asked), strict=False):
         if is_asked:
             predictor = predictor if predictor.model is shop.model else Predictor(shop.model)
-            queries.append(predictor.query(log["user_id"][start].as_py(), (), DEPTH, exclude_seen, at=times[start]))
+            user, (context,) = log["user_id"][start].as_py(), context_tokens([log["context"][start].as_py()], data)
+            queries.append(predictor.query(user, (), DEPTH, exclude_seen, at=times[start], context=context))
             answers += predictor.answer(queries[-1:], share=share_of(model.settings))
             progress("Replaying", len(queries), len(asked))
         shop.take([bringing(shop.model, log[start:end], cells)])

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from trierec.data.attributes import Attributes
 from trierec.data.events import Events
 from trierec.data.guests import guest_numbers
 from trierec.data.ids import IdIndex, id_text, same_type
 from trierec.data.sequences import Sequences
 from trierec.evidence.voters import Voters
 from trierec.model.meanings import ROW, Meanings, State
+from trierec.model.tokens import Tokens
 from trierec.ranking.ensemble import Ensemble
 from trierec.record.keys import LIVE, Coded, numbers, stated_times
 from trierec.record.people import People
@@ -48,6 +50,7 @@ class Histories:
 
     def __init__(self, record: Record, items: IdIndex, ensemble: Ensemble, first: pd.Series | None) -> None:
         known, self.meanings = record.known(), Meanings(ensemble.settings.data)
+        self.tokens = Tokens(record, ensemble.settings.data)
         first = pd.Series([], dtype="str") if first is None else first
         # Users to whom weights belong keep their numbers, even with no event left.
         self.have_weights = len(first) > 0 and has_users_weights(
@@ -83,7 +86,7 @@ class Histories:
         other = copy(self)
         other._live, other._merged = {user: rows.copy() for user, rows in self._live.items()}, dict(self._merged)
         other._derived, other._unsettled = dict(self._derived), set()
-        other._voters = self._voters and self._voters.copy()
+        other._voters, other.tokens = self._voters and self._voters.copy(), self.tokens.copy()
         return other
 
     def rows(self, events: Events, ids: Coded, items: IdIndex) -> np.ndarray:
@@ -93,6 +96,7 @@ class Histories:
         rows["item"], rows["quantity"] = items.find(ids.names.tolist())[ids.codes], numbers(events, "quantity")
         rows["name"] = np.array([*map(self.meanings.number, types.names.tolist()), 0])[types.codes]
         rows["state"] = self.meanings.table["state"][rows["name"]]
+        rows["context"] = self.tokens.numbers(events["context"])
         return rows
 
     def known_as(self, name: str) -> str:
@@ -177,7 +181,8 @@ class Histories:
         present = (lengths > 0) | (np.arange(len(names)) < self._fixed)
         types = meanings["type"].copy() if self.meanings.types.names else None
         offsets, items = np.append(0, np.cumsum(lengths[present])), rows["item"][order].astype(np.int64)
-        events = Sequences(offsets, items, rows["time"][order], np.arange(present.sum()), types)
+        context = self.tokens.of_events(rows["context"][order], names, users[order]) if self.tokens.width else None
+        events = Sequences(offsets, items, rows["time"][order], np.arange(present.sum()), types, context=context)
         ids = same_type(self._like, pd.Series(names, dtype="str", name="user_id")[present].reset_index(drop=True))[1]
         return Table(ids, events, meanings["bought"].copy())
 
@@ -209,11 +214,11 @@ class Histories:
         new, table = np.zeros(len(rows), dtype=bool), self.meanings.table
         kinds, returning = table["type"].tolist(), table["returns"].tolist()
         for number, (user, row, offset) in enumerate(zip(users, rows.tolist(), offsets.tolist(), strict=True)):
-            time, stated, item, name, quantity, state, _ = row
+            time, stated, item, context, quantity, state, _, name = row
             own = self._own(person := self.person(user))
             alike = self._telling(own[own["item"] == item], time, stated, offset).tolist()
             if (same := _same_event(alike, row, offset)) is not None:
-                if same[3] == 0 and name:
+                if same[7] == 0 and name:
                     # The event has come again with its type, which takes the place of the unknown one.
                     own = own.copy()
                     own["name"][(own["item"] == item) & (own["stated"] == same[1]) & (own["name"] == 0)] = name
@@ -223,7 +228,7 @@ class Histories:
             if place and time < own["time"][-1]:
                 place = int(own["time"].searchsorted(time, "right"))
             grown = _inserted(own, place, row, person in self._live)
-            if quantity < 0 or returning[name] or any(each[4] < 0 or returning[each[3]] for each in alike):
+            if quantity < 0 or returning[name] or any(each[4] < 0 or returning[each[7]] for each in alike):
                 state = self._settle(person, grown.copy())["state"][place]
             else:
                 self._live[person] = grown
@@ -231,17 +236,32 @@ class Histories:
                 before = own["item"][:place][own["state"][:place] == State.LIKED][-reach:].tolist()
                 earlier = [each[0] for each in alike if each[5] == State.LIKED and each[0] <= time]
                 flat += before
-                counted += len(flat), len(before), earlier[-1] if earlier else math.nan, time, kinds[name]
+                counted += len(flat), len(before), earlier[-1] if earlier else math.nan, time, kinds[name], context
                 flat.append(item)
                 liking.append(person)
         self.changes += 1
-        types = (np.int64, np.int64, np.float64, np.float64, np.int8)
-        columns = (counted[column :: len(types)] for column in range(len(types)))
-        taken = Counted(np.array(flat, np.int64), *map(np.array, columns, types), np.zeros((len(liking), 0), np.int64))
+        types = (np.int64, np.int64, np.float64, np.float64, np.int8, np.int64)
+        *columns, contexts = (np.array(counted[column :: len(types)], kind) for column, kind in enumerate(types))
+        taken = Counted(
+            np.array(flat, np.int64), *columns, context=self.tokens.of_events(contexts, liking, slice(None))
+        )  # type: ignore[misc]
         if self._voters is not None:
             self._voters.add(self._voters.slots(liking), taken.items[taken.places], taken.times)
         self._revise_voters()
         return taken, new
+
+    def describe(self, attributes: Attributes) -> None:
+        """Take in users' attributes."""
+        users, *rest = attributes.filter(~self.are_barred(attributes)).to_pydict().values()
+        self.tokens.describe(zip(map(self.person, users), *rest, strict=True))
+        self.changes += 1
+
+    def are_forgotten(self, users: Iterable[str]) -> np.ndarray:
+        """Mark the users who were erased and have had no event since."""
+        names = np.array(list(users), object)
+        marked = self._people.barred_until(names, np.array([], object)) > -np.inf
+        marked[marked] = [not len(self.of(user)) for user in names[marked]]
+        return marked
 
     def apply(self, people: People) -> None:
         """Merge and erase users."""
@@ -258,8 +278,10 @@ class Histories:
                 both = np.frombuffer(own.tobytes() + theirs.tobytes(), ROW)
                 self._settle(target, both[np.argsort(both["time"], kind="stable")])
                 self._merged[user], self._live[user] = target, NO_ROWS
+                self.tokens.merge(user, target)
         if people.erasures:
             self._people, self._derived = self._people.joined(People(erasures=people.erasures)), {}
+            self.tokens.erase(people)
             names = np.array([*self._numbers, *self._live, *self._merged], object)
             until = people.erased_until(names)
             for user, time in zip(names[until > -np.inf].tolist(), until[until > -np.inf].tolist(), strict=True):
@@ -297,7 +319,7 @@ class Histories:
         return alike[telling]
 
     def _has(self, name: str) -> bool:
-        return name in self._numbers or name in self._live
+        return name in self._numbers or name in self._live or name in self.tokens
 
     def _own(self, person: str) -> np.ndarray:
         if (rows := self._live.get(person)) is not None:
@@ -332,7 +354,7 @@ def _grouped(order: np.ndarray, users: np.ndarray) -> np.ndarray:
 
 def _same_event(alike: list[tuple], row: tuple, offset: float) -> tuple | None:
     """Return the event that has a row's key, among its user's events on its item. See `record.keys`."""
-    _, stated, _, name, quantity, *_ = row
+    _, stated, _, _, quantity, _, _, name = row
     exported = (stated + offset, math.floor(stated), math.floor(stated + offset))
     found = [
         each
@@ -341,10 +363,10 @@ def _same_event(alike: list[tuple], row: tuple, offset: float) -> tuple | None:
             abs(each[1] - stated) < _SAME_MOMENT
             or (each[6] and any(abs(each[1] - time) < _SAME_MOMENT for time in exported))
         )
-        and (each[3] == name or not each[3] or not name)
+        and (each[7] == name or not each[7] or not name)
         and (each[4] < 0) == (quantity < 0)
     ]
-    return next((each for each in found if each[3] == name), found[0]) if found else None
+    return next((each for each in found if each[7] == name), found[0]) if found else None
 
 
 def _inserted(own: np.ndarray, place: int, row: tuple, is_live: bool) -> np.ndarray:

@@ -1,9 +1,11 @@
 """From what a caller asks for to a `Change`, checked against the model. Python, the commands and HTTP all come here."""
 
+import json
 import logging
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from trierec.data.admission import admit
+from trierec.data.attributes import NO_ATTRIBUTES, Attributes, attribute_rows, read_users
 from trierec.data.catalogues import read_catalogue, read_embeddings, read_semantic_ids
 from trierec.data.columns import key
+from trierec.data.context import read_values
 from trierec.data.events import Events
 from trierec.data.ids import read_id
 from trierec.data.io.tables import Source
@@ -23,6 +27,7 @@ from trierec.model.model import Model
 from trierec.model.new_items import NewItems, read_given
 from trierec.progress import silent
 from trierec.record.changes import WEAK, Change, ItemFacts, Listing
+from trierec.record.keys import Coded
 from trierec.record.people import People
 from trierec.record.record import Record
 from trierec.record.segments import Segment
@@ -45,7 +50,47 @@ def events_in(model: Model, source: Source | Sequence[Mapping[str, Any]]) -> tup
     cells = {id: _fitting(stock, fields, f"An event of the item {id!r}", listed) for id, fields in cells.items()}
     if (barred := model.histories.are_barred(events)).any():
         events = events.filter(~barred)
-    return bringing(model, events, cells), sum(admitted.dropped.values()) + int(barred.sum())
+    change = bringing(model, events, cells)
+    if model.settings.data.attribute_columns:
+        change = replace(change, attributes=_attributes_in(change.events, model.settings.data.attribute_columns))
+    return change, sum(admitted.dropped.values()) + int(barred.sum())
+
+
+def _attributes_in(events: Events, columns: Sequence[str]) -> Attributes:
+    """Return what some events say about their users."""
+    if events["context"].null_count == len(events):
+        return NO_ATTRIBUTES
+    said = zip(*(events[name].to_pylist() for name in ("user_id", "timestamp", "context")), strict=True)
+    parsed = ((user, when, json.loads(text)) for user, when, text in said if text)
+    return attribute_rows(
+        [(user, when, name, own[key(name)]) for user, when, own in parsed for name in columns if key(name) in own]
+    )
+
+
+def users_in(model: Model, source: Source | Sequence[Mapping[str, Any]]) -> Change:
+    """Return the change that sets some users' attributes. A null empties one, and a forgotten user gets none.
+
+    Raises:
+        TrieRecError: The model reads no attributes, or a field is none of them.
+    """
+    data, histories, now = model.settings.data, model.histories, time.time()
+    if not (columns := data.attribute_columns):
+        raise TrieRecError("This model reads no attributes of users. Train it with --users (in Python, users=).")
+    if isinstance(source, list | tuple):
+        names, rows = {key(name): name for name in columns}, []
+        for place, entry in enumerate(source):
+            if not isinstance(entry, Mapping):
+                raise TrieRecError('Each user of a list is a mapping, such as {"user_id": "u1", "country": "FR"}.')
+            user, where = _id(entry.get("user_id"), f"users[{place}]"), f"users[{place}]"
+            values = read_values({name: cell for name, cell in entry.items() if name != "user_id"}, columns, where)
+            rows += [(user, now, names[name], value) for name, value in values.items()]
+        attributes = attribute_rows(rows)
+    else:
+        attributes = read_users(source, data, histories.ids, now)[0]  # type: ignore[arg-type]
+    users = Coded.of(attributes["user_id"])
+    spelled = list(map(histories.known_as, users.names.tolist()))
+    attributes = attributes.set_column(0, "user_id", pa.array(spelled, pa.string()).take(users.codes))
+    return Change(attributes=attributes.filter(~histories.are_forgotten(spelled)[users.codes]))
 
 
 def bringing(model: Model, events: Events, cells: Mapping[str, Mapping[str, Any]]) -> Change:

@@ -13,14 +13,18 @@ ROW = np.dtype(
         ("time", "f8"),
         ("stated", "f8"),
         ("item", "i4"),
-        ("name", "i4"),
+        ("context", "i4"),
         ("quantity", "f4"),
         ("state", "i1"),
         ("imported", "?"),
+        ("name", "u2"),
     ],
     align=True,
 )
-"""One event of a user. `name` is its place in `Meanings`, and `stated` the time in its key."""
+"""One event of a user. `name` is its place in `Meanings`, `context` in `Tokens`, and `stated` the time in its key."""
+
+MOST_NAMES = 60_000
+"""Past this many names of types, a new one is taken for its role."""
 
 _MEANING = np.dtype([("type", "i1"), ("state", "i1"), ("bought", "?"), ("sale", "?"), ("returns", "?")])
 
@@ -48,6 +52,8 @@ class Meanings:
         if (found := self._numbers.get(key := name and name.strip().casefold())) is not None:
             return found
         role, types = role_of(name, self.settings), self.types
+        if len(self.table) >= MOST_NAMES and (found := self._numbers.get(key := f"\0{role}")) is not None:
+            return found
         own = types.number(name, role)
         state = State.LIKED if role in POSITIVE_ROLES else State.IGNORED
         if role == "negative":

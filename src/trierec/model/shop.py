@@ -88,6 +88,8 @@ class Shop:
             if change.people:
                 self.model.histories.apply(change.people)
                 self._drop_erased(change)
+            if len(change.attributes):
+                self.model.histories.describe(change.attributes)
             outcomes.append(
                 replace(self._take_events(change), new_items=len(brought := new & change.items.cells.keys()))
             )

@@ -23,6 +23,7 @@ class Trial:
         users: `user_id`, the time `since` which they have events, and how many of those were `trained` on before the
             test. `learned` counts those that the weights have learned from in all, the last at `learned_until`.
         held_out: `user_num`, `item_num`, `timestamp` and `type` of the other events, and whether each `is_test`.
+            Their tokens are `token_0` and so on.
         ranked: What each test user was recommended: `user_num`, and a list of `item_num` for each of the protocols
             `seen_dropped` and `seen_kept`.
     """
@@ -40,6 +41,7 @@ class Trial:
         held = events.positions >= split.cuts[events.rows, 0]
         columns = {"user_num": events.rows, "item_num": events.items, "timestamp": events.times}
         columns |= {"type": events.event_types, "is_test": events.positions >= split.cuts[events.rows, 1]}
+        columns |= {f"token_{place}": each for place, each in enumerate(events.tokens.T)}
         held_out = pd.DataFrame({name: each[held] for name, each in columns.items()})
         return cls(pd.DataFrame({"user_id": ids.array, **users}), held_out, ranked)
 
@@ -55,7 +57,8 @@ class Trial:
         lengths = np.bincount(held["user_num"], minlength=count)
         items, times = (held[name].to_numpy() for name in ("item_num", "timestamp"))
         types = held["type"].to_numpy() if settings.event_types else None
-        later = Sequences(np.append(0, np.cumsum(lengths)), items, times, np.arange(count), types)
+        context = held.filter(like="token_").to_numpy(np.int64) if settings.token_columns else None
+        later = Sequences(np.append(0, np.cumsum(lengths)), items, times, np.arange(count), types, context=context)
         ends = np.minimum(np.append(table.events.lengths, 0)[rows], self.users["trained"].to_numpy())
         earlier = table.events.take(rows.clip(0), 0, ends) if len(table.events) else later.where(later.ages < 0)
         until = np.where(lengths > 0, np.append(later.times, 0)[later.offsets[:-1]], np.inf)

@@ -45,6 +45,7 @@ class QueryMethods:
         at: object = None,
         user: object = None,
         history: Iterable | None = None,
+        context: Mapping[str, Any] | None = None,
         **rules: Unpack[Merchandising],
     ) -> pd.DataFrame:
         """Return `user_id`, `item_id`, `score`, `rank` and `fallback`: the top k for each user and each history.
@@ -52,7 +53,7 @@ class QueryMethods:
         Someone of whom nothing is known gets the recently popular items, marked as the fallback.
 
         Args:
-            users: User IDs. With no user and no history, every known user.
+            users: User IDs. With no user, no history and no context, every known user.
             k: The items for each. Fewer come back only if fewer pass the filters.
             histories: Item IDs, oldest first, by user or by any label; or a log. A known user's are appended.
             exclude_seen: Leave out the items of the history. Unset, the choice stored with the model holds, and where
@@ -67,9 +68,11 @@ class QueryMethods:
             at: The time of the request, as a date, its text or Unix seconds. Unset, that of the newest event.
             user: One user, in place of `users`.
             history: One list of item IDs, in place of `histories`. It is the given users', or else a visitor's.
+            context: Values of the model's context columns, such as `{"device": "phone"}`. An attribute among them
+                takes the place of the user's own, for this request alone.
             rules: `offset`, `boost`, `value`, `pin`, `max_per`, `diversity` and the others of `Merchandising`.
         """
-        who = {"users": users, "histories": histories, "user": user, "history": history}
+        who = {"users": users, "histories": histories, "user": user, "history": history, "context": context}
         filters = {"exclude_seen": exclude_seen, "where": where, "allow": allow, "deny": deny, "at": at}
         return self.query("recommend", k=k, titles=titles, explain=explain, exact=exact, **who, **filters, **rules)
 

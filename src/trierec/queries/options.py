@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from trierec.arguments import require
+from trierec.data.context import read_values, tokens_of
 from trierec.data.times import read_time
 from trierec.errors import TrieRecError
 from trierec.queries.columns import VisibleColumns
@@ -63,6 +64,7 @@ class Options(Merchandising, total=False):
     explain: bool
     exact: bool
     at: object
+    context: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Page:
         columns: The catalogue's names for the columns that were asked for.
         at: The time that is asked about, if one was given.
         unknown_pins: The pinned IDs that the catalogue lacks.
+        context: The request's tokens, if it has any.
     """
 
     k: int
@@ -84,6 +87,7 @@ class Page:
     columns: list[str]
     at: float | None
     unknown_pins: list[Any]
+    context: np.ndarray | None
 
 
 def whole(value: Any, name: str, least: int) -> int:
@@ -146,7 +150,16 @@ def read_page(predictor: Predictor, request: ListRequest) -> Page:
         ),
         None if request.at is None else _time(predictor, request.at),
         unknown,
+        None if request.context is None else _tokens(predictor, request),
     )
+
+
+def _tokens(predictor: Predictor, request: ListRequest) -> np.ndarray:
+    """Without the API key, attributes do not exist, even in errors."""
+    data = predictor.model.settings.data
+    is_trusted = request.public_columns is None
+    values = read_values(request.context, data.token_columns if is_trusted else data.context_columns, "context")
+    return np.array(tokens_of(values, data), np.int64)
 
 
 def _time(predictor: Predictor, at: object) -> float:

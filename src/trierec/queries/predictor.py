@@ -103,6 +103,7 @@ class Predictor:
         types: np.ndarray | None = None,
         at: float | None = None,
         now: float | None = None,
+        context: np.ndarray | None = None,
     ) -> Query:
         """Look up a request. `history` is added to the user's own events; `mask` is from `mask`.
 
@@ -111,6 +112,7 @@ class Predictor:
             times: The times of the history's events, like their `types`. Without them, it is what happened last.
             at: The time that is asked about. Later events of the user are not read.
             now: The time of a request without `at`, if it is not that of the newest event.
+            context: The request's own tokens. The user's attributes fill those that are missing.
         """
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise TrieRecError(f"k is the number of items to recommend, so it must be 1 or more, not {k!r}.")
@@ -134,9 +136,11 @@ class Predictor:
         drops_seen = bool(data.exclude_seen if exclude_seen is None else exclude_seen)
         blocked.append(own.items[self._blocking[drops_seen][own.types]])
         bought, own = self._distinct(own.items[own.bought]), own.where(slice(-LONG_HISTORY, None))
+        histories = self.model.histories
         return Query(
+            context=histories.tokens.of_request(None if user is None else histories.person(user), context),
             bought=bought,
-            user=-1 if user is None else self.model.histories.number(user),
+            user=-1 if user is None else histories.number(user),
             items=np.ascontiguousarray(own.items, np.int64),
             times=np.ascontiguousarray(own.times, np.float64),
             types=np.ascontiguousarray(own.types, np.int8),

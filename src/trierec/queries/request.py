@@ -11,6 +11,8 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, WithJsonSchema, model_validator
 
+from trierec.config.reading import MOST_TOKENS
+from trierec.data.context import LONGEST_VALUE
 from trierec.data.ids import id_list, id_text, read_id
 from trierec.errors import TrieRecError, suggest
 from trierec.queries.explanations import Explanation, explain, explain_to
@@ -33,6 +35,7 @@ Listed = Annotated[list[Id], Field(max_length=MOST_LISTED, fail_fast=True)]
 Subjects = Annotated[list[Id], Field(max_length=MOST_K, fail_fast=True)]
 Where = Annotated[dict[str, Any], Field(max_length=MOST_COLUMNS)]
 Time = Annotated[Any, WithJsonSchema({"type": ["string", "number", "null"]})]
+Value = Annotated[str, Field(max_length=LONGEST_VALUE)] | bool | int | FiniteFloat | None
 Rank = Annotated[int, Field(ge=1)]
 Pins = Annotated[list[Id], Field(max_length=MOST_PINS)] | Annotated[dict[str, Rank], Field(max_length=MOST_PINS)]
 
@@ -114,6 +117,9 @@ class ListRequest(Request):
     user: Id | None = Field(default=None, alias="user_id", description="The user who will see the list.")
     history: Annotated[list[Id], Field(max_length=MOST_HISTORY, fail_fast=True)] | None = Field(
         default=None, description="Item IDs, oldest first. They follow a known user's own."
+    )
+    context: Annotated[dict[str, Value], Field(max_length=2 * MOST_TOKENS)] | None = Field(
+        default=None, description="Values of the model's context columns, or of attributes for this request alone."
     )
     k: int = Field(default=10, ge=1, le=MOST_K, description="Items in each list, as far as so many pass the filters.")
     offset: int = Field(default=0, ge=0, le=MOST_K, description="Places to skip, for a later page.")

@@ -45,7 +45,8 @@ class Shelf:
         """Look up the list about some items. `who` is passed to `Predictor.query`."""
         require(len(ids) <= MOST_ITEMS, "The number of items in one list", len(ids), f"{MOST_ITEMS:,} or less")
         exclude_seen = request.drops_seen if request.exclude_seen is None else request.exclude_seen
-        query = predictor.query(k=page.offset + page.k, exclude_seen=exclude_seen, mask=page.mask, at=page.at, **who)
+        asked: dict[str, Any] = {"mask": page.mask, "at": page.at, "context": page.context}
+        query = predictor.query(k=page.offset + page.k, exclude_seen=exclude_seen, **asked, **who)
         found = predictor.item_index.find(ids)
         items, unknown = np.unique(found[found >= 0]), [id for id, item in zip(ids, found, strict=True) if item < 0]
         if not isinstance(narrowed := request.narrowed(predictor, query, items), str):
@@ -102,7 +103,7 @@ def _alone(predictor: Predictor, shelf: Shelf) -> Answer:
         return Answer(NOTHING, np.zeros(0), False)
     passing = (predictor.model.active if query.mask is None else query.mask).copy()
     passing[query.blocked] = False
-    if request.by_model and len(query.items):
+    if request.by_model and predictor.model.ensemble.ranker.reads(query):
         # A beam's list depends on its width, so every page of it is searched equally widely.
         ample = 2 * query.k + VALUE_DEPTH * (request.value is not None)
         depth = ample if request.exact or predictor.is_exact else min(page.k, len(passing))

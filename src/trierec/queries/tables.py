@@ -40,6 +40,8 @@ def answer_in_pieces(
     titles = fields.pop("titles", False)
     users, histories = (fields.pop(name, None) if kind.for_users else None for name in ("users", "histories"))
     request = kind.of(fields)
+    if kind.for_users and request.context is not None and all(e is None for e in (request.user, users, histories)):
+        request.history = [] if request.history is None else request.history
     lists: list[tuple[Any, list, dict[str, Any]]]
     if kind.for_users:
         lists = [

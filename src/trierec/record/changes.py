@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic_core import to_json
 
+from trierec.data.attributes import NO_ATTRIBUTES, Attributes, attribute_rows
 from trierec.data.events import NO_EVENTS, Events, as_events
 from trierec.record.people import People
 from trierec.record.segments import Segment
@@ -40,6 +41,7 @@ class Import:
         events: Those that no earlier import had. A column `replaces` has the key of the event that each is a better
             account of, or 0.
         set_aside: Whether it is left out of everything, until it is brought back.
+        attributes: What its table of users said that the record did not.
     """
 
     name: str
@@ -48,12 +50,16 @@ class Import:
     events: Segment
     listings: tuple[Listing, ...]
     set_aside: bool = False
+    attributes: Segment | None = None
 
     @classmethod
-    def of(cls, source: str, events: Events, listings: Iterable[Listing]) -> Self:
+    def of(
+        cls, source: str, events: Events, listings: Iterable[Listing], attributes: Attributes = NO_ATTRIBUTES
+    ) -> Self:
         """Make an import of the present moment."""
         name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
-        return cls(name, time.time(), source, Segment.of(events), tuple(listings))
+        users = Segment.of(attributes) if len(attributes) else None
+        return cls(name, time.time(), source, Segment.of(events), tuple(listings), attributes=users)
 
 
 @dataclass(frozen=True)
@@ -102,26 +108,29 @@ class Change:
     people: People = field(default_factory=People)
     beside: Mapping[str, str] = field(default_factory=dict)
     listings: tuple[Listing, ...] = ()
+    attributes: Attributes = field(default_factory=lambda: NO_ATTRIBUTES)
     token: str = field(default_factory=lambda: secrets.token_hex(12))
 
     def __bool__(self) -> bool:
-        return bool(len(self.events) or self.items or self.people or self.listings)
+        return bool(len(self.events) or self.items or self.people or self.listings or len(self.attributes))
 
     @property
     def size(self) -> int:
         """The number of its facts."""
-        return len(self.events) + len(self.items.cells) + len(self.items.removals) + len(self.people.merges)
+        return sum(map(len, (self.events, self.items.cells, self.items.removals, self.people.merges, self.attributes)))
 
     @property
     def is_personal(self) -> bool:
         """Whether it names a user."""
-        return bool(len(self.events) or self.people.merges)
+        return bool(len(self.events) or self.people.merges or len(self.attributes))
 
     def to_json(self) -> bytes:
         """Return all but the listings and the token."""
         columns = zip(self.events.column_names, self.events.columns, strict=True)
         events = {name: column.to_pylist() for name, column in columns if column.null_count < len(column)}
         parts = {"events": events, "beside": self.beside} | vars(self.items) | vars(self.people)
+        if len(self.attributes):
+            parts["attributes"] = list(zip(*self.attributes.to_pydict().values(), strict=True))
         return to_json({name: part for name, part in parts.items() if part}, inf_nan_mode="constants")
 
     @classmethod
@@ -138,5 +147,6 @@ class Change:
             ItemFacts.newest(filter(None, items)),
             People(parts[0].get("merges", {}), parts[0].get("erasures", {})),
             {item: other for each in reversed(parts) for item, other in each.get("beside", {}).items()},
+            attributes=attribute_rows([row for each in parts for row in each.get("attributes", ())]),
             token=token,
         )

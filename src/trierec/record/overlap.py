@@ -1,5 +1,6 @@
 """Which events of an export the record has already, and the one check that the rest are not known ones in disguise."""
 
+import json
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trierec.config.data import DataSettings
+from trierec.data.context import context_text
 from trierec.data.events import SCHEMA, Events
 from trierec.data.guests import are_guests
 from trierec.data.merging import unknown_events
@@ -73,12 +75,16 @@ def overlap(record: Record, export: Events, settings: DataSettings, check: bool)
 
     new, partners = pairs.partners < 0, pairs.partners[pairs.partners >= 0]
     better = live[partners]
-    for name in ("event", "quantity"):
+    if export["context"].null_count < len(export):
+        said = known.events["context"].take(pa.array(pairs.partners, mask=new)).cast(pa.string())
+        export = export.set_column(SCHEMA.names.index("context"), "context", _both(said, export["context"]))
+        better |= pc.not_equal(export["context"], said.fill_null("")).fill_null(False).to_numpy()[~new]
+    for name in ("event", "quantity", "query"):
         better |= known.events[name].is_null().to_numpy()[partners] & export[name].is_valid().to_numpy()[~new]
     replaces = np.zeros(len(export), np.uint64)
     replaces[np.flatnonzero(~new)[better]] = keys(known.events.take(partners[better]))
     events = export.append_column("replaces", pa.array(replaces))
-    for name in ("event", "request_id", "value"):
+    for name in ("event", "request_id", "value", "context", "query"):
         if export[name].null_count:
             # Where an export does not say, what the live event said stays.
             said = known.events[name].take(pa.array(pairs.partners, mask=new)).cast(export[name].type)
@@ -97,6 +103,13 @@ def reconciled(record: Record, settings: DataSettings) -> Record:
                 events = events.drop_columns("replaces").append_column("replaces", [np.where(earlier, earlier, found)])
             imports[place] = replace(each, events=Segment.of(events))
     return replace(record, imports=tuple(imports))
+
+
+def _both(older: pa.ChunkedArray, newer: pa.ChunkedArray) -> pa.Array:
+    """Return the contexts with the values of both sides, of which the newer wins."""
+    pairs = Coded.of(pc.binary_join_element_wise(older.fill_null("{}"), newer.fill_null("{}"), ","))
+    joined = [context_text(first | second) for first, second in (json.loads(f"[{each}]") for each in pairs.names)]
+    return pa.array(joined, pa.string()).take(pairs.codes)
 
 
 def _described(events: Events, users: Coded, items: Coded, sources: np.ndarray | int) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from trierec.data.attributes import NO_ATTRIBUTES, Attributes, newest
 from trierec.data.events import NO_EVENTS, SCHEMA, Events
 from trierec.errors import TrieRecError, suggest
 from trierec.record.changes import Change, Import, ItemFacts, Listing
@@ -45,6 +46,7 @@ class Record:
     Attributes:
         live: The events that came one request at a time, in that order.
         listings: The tables of items that were added outside an import.
+        attributes: The users' attributes that were set outside one.
     """
 
     imports: tuple[Import, ...] = ()
@@ -52,6 +54,7 @@ class Record:
     listings: tuple[Listing, ...] = ()
     items: ItemFacts = field(default_factory=ItemFacts)
     people: People = field(default_factory=People)
+    attributes: Segment | None = None
 
     @property
     def all_listings(self) -> list[Listing]:
@@ -75,6 +78,16 @@ class Record:
         users, items = (Coded(each.codes[kept], each.names) for each in (users, items))
         return Known(events.filter(kept), users, items, source[kept])
 
+    @property
+    def live_attributes(self) -> Attributes:
+        """The rows of `attributes`."""
+        return NO_ATTRIBUTES if self.attributes is None else self.attributes.table()
+
+    def known_attributes(self) -> Attributes:
+        """Return the attributes that count, those of imports first."""
+        imported = (each.attributes.table() for each in self.imports if each.attributes and not each.set_aside)
+        return pa.concat_tables([*imported, self.live_attributes])
+
     def persons(self, users: Coded) -> Coded:
         """Return a column of users with each merged ID replaced by the one that it was merged into."""
         if not self.people.merges:
@@ -84,7 +97,7 @@ class Record:
 
     def with_import(self, new: Import) -> Self:
         """Return the record with one more import, which has no event that an erasure bars."""
-        imports = [*self.imports, replace(new, events=_purged(new.events, self.people))]
+        imports = [*self.imports, _purged_import(new, self.people)]
         counting = [place for place, each in enumerate(imports) if not each.set_aside]
         for place in counting[-WHOLE_CATALOGUES - 1 : -WHOLE_CATALOGUES]:
             listings = tuple(reduce(_trimmed, new.listings, each) for each in imports[place].listings)
@@ -102,9 +115,13 @@ class Record:
                 *(Segment.of(events[start : start + SEGMENT_ROWS]) for start in range(0, len(events), SEGMENT_ROWS)),
             )
         facts = [each.items for each in changes if each.items]
+        attributes = self.attributes
+        if said := [each.attributes for each in changes if len(each.attributes)]:
+            attributes = Segment.of(newest(_unbarred(pa.concat_tables([self.live_attributes, *said]), people)))
         other = replace(
             self,
             live=live,
+            attributes=attributes,
             listings=(*self.listings, *(listing for each in changes for listing in each.listings)),
             items=ItemFacts.newest([self.items, *facts]) if facts else self.items,
             people=people,
@@ -122,7 +139,9 @@ class Record:
         imports = (*(own or self.imports), *(each for each in other.imports if each.name not in names))
         events = pa.concat_tables([NO_EVENTS, *(each.table() for each in other.live if each not in self.live)])
         listings = tuple(each for each in other.listings if each not in self.listings)
-        change = self.lacking(Change(events, other.items, other.people, listings=listings))
+        change = self.lacking(
+            Change(events, other.items, other.people, listings=listings, attributes=other.live_attributes)
+        )
         return replace(self, imports=imports).with_changes([change])._purged()
 
     def lacking(self, change: Change) -> Change:
@@ -131,6 +150,7 @@ class Record:
         return replace(
             change,
             events=_unbarred(_without(change.events, np.concatenate([np.zeros(0, np.uint64), *held])), self.people),
+            attributes=_unbarred(change.attributes, self.people),
         )
 
     def setting_aside(self, name: str, aside: bool) -> Self:
@@ -146,21 +166,28 @@ class Record:
 
     def without_people(self) -> Self:
         """Return the catalogue's part of the record. Erasures stay, since they name nobody."""
-        imports = tuple(replace(each, events=Segment.of(NO_EVENTS)) for each in self.imports)
-        return replace(self, imports=imports, live=(), people=People(erasures=self.people.erasures))
+        imports = tuple(replace(each, events=Segment.of(NO_EVENTS), attributes=None) for each in self.imports)
+        return replace(self, imports=imports, live=(), attributes=None, people=People(erasures=self.people.erasures))
 
     def last_word_of(self, users: Collection[str]) -> float:
-        """Return the latest time that an event of some users states, in UTC or in its own zone; -inf if none does."""
+        """Return the latest time that a fact about some users states, in UTC or in its own zone; -inf if none does."""
         latest = -np.inf
         for segment in (*(each.events for each in self.imports), *self.live):
             ids = Coded.of(segment.coded(["user_id"])["user_id"])
             if (own := pd.Index(ids.names).isin(users)[ids.codes]).any():
                 latest = max(latest, last_word(segment.table(["timestamp", "stated_time", "utc_offset"]).filter(own)))
+        for segment in filter(None, (*(each.attributes for each in self.imports), self.attributes)):
+            said = segment.table(["user_id", "timestamp"]).to_pandas()
+            latest = said["timestamp"][said["user_id"].isin(users)].to_numpy().max(initial=latest)
         return latest
 
     def _purged(self) -> Self:
-        imports = tuple(replace(each, events=_purged(each.events, self.people)) for each in self.imports)
-        return replace(self, imports=imports, live=tuple(_purged(each, self.people) for each in self.live))
+        return replace(
+            self,
+            imports=tuple(_purged_import(each, self.people) for each in self.imports),
+            live=tuple(_purged(each, self.people) for each in self.live),
+            attributes=self.attributes and _purged(self.attributes, self.people),
+        )
 
 
 def last_word(events: Events) -> float:
@@ -170,7 +197,7 @@ def last_word(events: Events) -> float:
 
 
 def are_barred(events: Events, people: People) -> np.ndarray:
-    """Mark the events that an erasure bars."""
+    """Mark the events, or the attributes, that an erasure bars."""
     if not people.erasures:
         return np.zeros(len(events), dtype=bool)
     users = Coded.of(events["user_id"])
@@ -185,6 +212,11 @@ def _purged(segment: Segment, people: People) -> Segment:
     if people.erasures and (barred := are_barred(segment.coded(["user_id", "timestamp"]), people)).any():
         return Segment.of(segment.table().filter(~barred))
     return segment
+
+
+def _purged_import(batch: Import, people: People) -> Import:
+    attributes = batch.attributes and _purged(batch.attributes, people)
+    return replace(batch, events=_purged(batch.events, people), attributes=attributes)
 
 
 def _without(events: Events, replaced: np.ndarray) -> Events:

@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 
 from trierec.data.events import SCHEMA
 
+_CODED = ("user_id", "item_id", "event", "context", "query")
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -51,17 +53,18 @@ class Segment:
 
     def coded(self, columns: list[str] | None = None) -> pa.Table:
         """Return events with their text as dictionaries, which is quicker. Never write them: dropped IDs stay."""
-        file = pq.ParquetFile(pa.BufferReader(self.data), read_dictionary=["user_id", "item_id", "event"])
-        return _completed(file.read(columns))
+        file = pq.ParquetFile(pa.BufferReader(self.data), read_dictionary=[n for n in _CODED if n in self.columns])
+        return _completed(file.read(columns), _CODED)
 
     def frame(self) -> pd.DataFrame:
         """Return the rows as the frame that they were made from."""
         return self.table().to_pandas()
 
 
-def _completed(table: pa.Table) -> pa.Table:
-    """Give events the last two of their columns, which a file may lack."""
-    if table.column_names[:7] == SCHEMA.names[:7] and "value" not in table.column_names:
-        for place in (7, 8):
-            table = table.add_column(place, SCHEMA.field(place), pa.nulls(len(table), SCHEMA.types[place]))
+def _completed(table: pa.Table, coded: tuple[str, ...] = ()) -> pa.Table:
+    """Give events the last of their columns, which a file may lack."""
+    for place, each in enumerate(SCHEMA if table.column_names[:7] == SCHEMA.names[:7] else ()):
+        if each.name not in table.column_names:
+            kind = pa.dictionary(pa.int32(), each.type) if each.name in coded else each.type
+            table = table.add_column(place, each.name, pa.nulls(len(table), kind))
     return table

@@ -1,4 +1,4 @@
-"""The routes that write: events, changes to the catalogue, merges and erasures."""
+"""The routes that write: events, changes to the catalogue and to users, merges and erasures."""
 
 import asyncio
 import logging
@@ -9,11 +9,12 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
+from trierec.config.reading import MOST_TOKENS
 from trierec.data.ids import LONGEST_ID
 from trierec.data.sieve import MOST_VALUE
 from trierec.errors import ReadOnlyError, StorageError, TrieRecError
 from trierec.model import intake
-from trierec.queries.request import Id
+from trierec.queries.request import Id, Value
 from trierec.serving.access import Access
 from trierec.serving.batching import WorkQueue
 from trierec.serving.feed import Feed, Receipt
@@ -53,7 +54,7 @@ class _Described(BaseModel):
 
 
 class Event(_Described):
-    """One event. Any further field is a column of the catalogue, such as `title`, and describes a new item."""
+    """One event. A further field is a context column, an attribute, or a new item's column such as `title`."""
 
     user_id: Id | None = Field(default=None, description="It may be new. A guest has an `order_id` in its place.")
     item_id: Id = Field(description=f"Text or a number, of up to {LONGEST_ID} characters. It may be new.")
@@ -64,6 +65,12 @@ class Event(_Described):
         default=None, description="That of the list which led to it."
     )
     value: FiniteFloat | None = Field(default=None, description=f"The money for all of it, from 0 to {MOST_VALUE:,}.")
+    query: Annotated[str, Field(max_length=MOST_TEXT)] | None = Field(
+        default=None, description="The words that led to it."
+    )
+    context: Annotated[dict[str, Value], Field(max_length=2 * MOST_TOKENS)] | None = Field(
+        default=None, description="Values of the model's context columns. An attribute among them is set for the user."
+    )
 
 
 def _is_cell(value: object) -> bool:
@@ -92,6 +99,26 @@ class ItemsRequest(BaseModel):
     model_config = strict({"items": [{"item_id": "a", "price": 9.5}]})
 
     items: list[Item] = Field(max_length=MOST_EVENTS, fail_fast=True)
+
+
+class User(_Described):
+    """A user, who may be new. Any further field is an attribute that the model reads, and null empties it."""
+
+    user_id: Id
+
+
+class UsersRequest(BaseModel):
+    """Users' attributes. They are all acknowledged, or none is."""
+
+    model_config = strict({"users": [{"user_id": "u1", "country": "FR"}]})
+
+    users: list[User] = Field(max_length=MOST_EVENTS, fail_fast=True)
+
+
+class UsersResponse(BaseModel):
+    """What became of the attributes."""
+
+    users: int = Field(description="Those who got some. A user who was forgotten gets none until their next event.")
 
 
 class EventsResponse(BaseModel):
@@ -196,6 +223,17 @@ def add_changes(
             await asyncio.to_thread(live.tend, READING_SECONDS)
         return ItemsResponse(**counts)
 
+    @router.put("/users", operation_id="put_users")
+    async def put_users(body: UsersRequest) -> UsersResponse:
+        """Set users' attributes. It acts at once."""
+
+        def put(feed: Feed) -> int:
+            feed.commit([change := intake.users_in(feed.shop.model, body.model_dump()["users"])])
+            return len(change.attributes["user_id"].unique())
+
+        with _storing():
+            return UsersResponse(users=await changes.submit(lambda: live.change(put)))
+
     lacking: dict[int | str, Any] = {404: {"model": Problem, "description": "The catalogue lacks the item."}}
 
     async def set_removed(item_id: str, removed: bool) -> Removal:
@@ -237,7 +275,7 @@ def add_changes(
 
     @router.delete("/users/{user_id:path}", operation_id="forget_user")
     async def forget_user(user_id: str) -> Forgetting:
-        """Erase a user's events from the folder, and bar them from later imports."""
+        """Erase a user's events, queries and attributes from the folder, and bar them from later imports."""
         with _storing():
             return Forgetting(forgotten=await changes.submit(lambda: live.forget(user_id)))
 

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trierec.data.attributes import NO_ATTRIBUTES
 from trierec.data.events import NO_EVENTS
 from trierec.errors import StorageError, TrieRecError
 from trierec.model import intake
@@ -93,7 +94,9 @@ class Feed:
                 raise StorageError("The model is being replaced by one without histories. Send the request again.")
         observed = self.read_journal({each.token for each in shared}) if shared else {}
         for change in () if self.durable else (each for each in changes if each.is_personal):
-            (own,) = self._take([Change(change.events, people=People(change.people.merges))])
+            (own,) = self._take(
+                [Change(change.events, people=People(change.people.merges), attributes=change.attributes)]
+            )
             observed[change.token] = replace(own, new_items=observed.get(change.token, own).new_items)
         return observed
 
@@ -127,7 +130,7 @@ class Feed:
             if is_saved
             else Change(events, theirs.items, theirs.people)
         )
-        self.commit([self.shop.record.lacking(change)])
+        self.commit([self.shop.record.lacking(replace(change, attributes=theirs.live_attributes))])
 
     def _take(self, changes: Sequence[Change]) -> list[Observed]:
         outcomes = self.shop.take(changes)
@@ -153,4 +156,4 @@ class Feed:
 
 
 def _impersonal(change: Change) -> Change:
-    return replace(change, events=NO_EVENTS, people=People(erasures=change.people.erasures))
+    return replace(change, events=NO_EVENTS, attributes=NO_ATTRIBUTES, people=People(erasures=change.people.erasures))

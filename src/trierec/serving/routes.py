@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
 from starlette.datastructures import Headers
 
+from trierec.data.context import LONGEST_VALUE
 from trierec.errors import TrieRecError, suggest
 
 MOST_BYTES = 1_048_576
@@ -95,6 +96,8 @@ def _first_fault(faults: Sequence[Any], kind: type[BaseModel]) -> str:
     if fault == "extra_forbidden":
         field, known = str(place[-1])[:60], [each.alias or name for name, each in kind.model_fields.items()]
         return f"There is no field {field!r}. {suggest(field, known if len(place) == 1 else ['where', 'factor'])}"
+    if "context" in place[:-2]:
+        return f"A value in context is a number, true, false, or text of up to {LONGEST_VALUE} characters."
     if place[0] == "pin":
         return "pin is a list of item IDs, or an object from item IDs to ranks, of up to 1,000."
     # A fault in a union is reported once for each member, and the first member of an ID is str.

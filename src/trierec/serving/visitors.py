@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, Field
 
+from trierec.data.context import read_values
 from trierec.data.event_types import role_of
 from trierec.data.ids import id_text
 from trierec.model import Model
@@ -20,7 +21,7 @@ EVENTS_A_MINUTE, VISITORS_A_MINUTE = 300, 600
 """What each worker takes from one token's user, and what it gives to one address."""
 
 PAGE_EVENTS = ("impression", "click", "view", "cart", "add_to_cart", "like", "dislike")
-PAGE_FIELDS = ("user_id", "item_id", "event", "request_id", "timestamp")
+PAGE_FIELDS = ("user_id", "item_id", "event", "request_id", "timestamp", "query", "context")
 
 TOO_MANY: dict[int | str, Any] = {429: {"model": Problem, "description": "The caller is past its rate."}}
 
@@ -63,6 +64,7 @@ def own_events(events: list[dict[str, Any]], user: str, model: Model) -> list[di
 
     Raises:
         HTTPException: One is another user's, could be a purchase, or describes its item.
+        TrieRecError: Its context has another column than the model's context columns, such as an attribute.
     """
     for event in events:
         if id_text(event.get("user_id", user)) != user:
@@ -70,7 +72,8 @@ def own_events(events: list[dict[str, Any]], user: str, model: Model) -> list[di
         if event.get("event") not in PAGE_EVENTS or role_of(event["event"], model.settings.data) == "purchase":
             raise HTTPException(403, f"With a token, `event` is one of {', '.join(PAGE_EVENTS)}, and no purchase.")
         if event.keys() - PAGE_FIELDS:
-            raise HTTPException(403, "With a token, an event has only item_id, event and request_id.")
+            raise HTTPException(403, "With a token, an event has only item_id, event, request_id, query and context.")
+        read_values(event.get("context", {}), model.settings.data.context_columns, "context")
     found = model.stock.index.find([each["item_id"] for each in events]).tolist()
     return [
         {name: cell for name, cell in event.items() if name != "timestamp"} | {"user_id": user}

@@ -151,15 +151,20 @@ def _encode(record: Record) -> tuple[Config, dict[str, Segment]]:
     def listed(listings: Sequence[Listing]) -> list[dict[str, Any]]:
         return [vars(each) | {"rows": named(each.rows)} for each in listings]
 
+    def attributes(owner: Import | Record) -> Config:
+        return {"attributes": named(owner.attributes)} if owner.attributes else {}
+
+    def imported(each: Import) -> Config:
+        own = {name: value for name, value in vars(each).items() if name != "attributes"}
+        return own | {"events": named(each.events), "listings": listed(each.listings)} | attributes(each)
+
     entry = {
-        "imports": [
-            vars(each) | {"events": named(each.events), "listings": listed(each.listings)} for each in record.imports
-        ],
+        "imports": list(map(imported, record.imports)),
         "live": [named(each) for each in record.live],
         "listings": listed(record.listings),
         "facts": named(Segment(Change(items=record.items, people=record.people).to_json()), "facts.{}.json"),
     }
-    return entry, segments
+    return entry | attributes(record), segments
 
 
 def _decode(folder: Path, entry: Config) -> Record:
@@ -176,9 +181,11 @@ def _decode(folder: Path, entry: Config) -> Record:
             segments[each["events"]],
             listings(each["listings"]),
             each["set_aside"],
+            segments.get(each.get("attributes", "")),
         )
         for each in entry["imports"]
     )
     facts = Change.of_parts([json.loads(segments[entry["facts"]].data)])
     live = tuple(segments[name] for name in entry["live"])
-    return Record(tuple(imports), live, listings(entry["listings"]), facts.items, facts.people)
+    attributes = segments.get(entry.get("attributes", ""))
+    return Record(tuple(imports), live, listings(entry["listings"]), facts.items, facts.people, attributes)

@@ -179,7 +179,7 @@ def check_erasable(folder: Path) -> None:
 def _moved_in(shop: Shop, contents: Contents) -> tuple[Shop, str | None]:
     """Give a shop the facts of the folder that it is about to take over. That folder's imports are set aside."""
     own, both = shop.record, contents.whole.joined(shop.record, replacing=True)
-    if (both.live, both.listings, both.items, both.people) == (own.live, own.listings, own.items, own.people):
+    if replace(both, imports=()) == replace(own, imports=()):
         return Shop(shop.model, both), contents.mark
     return shop.rebuilt(reconciled(both, shop.model.settings.data)), contents.mark
 

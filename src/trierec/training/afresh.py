@@ -11,8 +11,10 @@ import torch
 from trierec.config.presets import override
 from trierec.config.reading import ReadingSettings
 from trierec.config.settings import Settings
+from trierec.data.attributes import find_buckets, names_in, newest
 from trierec.data.dataset import make_dataset
 from trierec.data.logs import Log
+from trierec.model.histories import Histories
 from trierec.model.model import Model
 from trierec.model.new_items import read_given
 from trierec.model.shop import Shop
@@ -35,7 +37,7 @@ def is_due(model: Model) -> bool:
 
 def trained_afresh(shop: Shop, changes: Mapping[str, Any], progress: Progress) -> Shop:
     """Return a shop whose model is trained on every event of the record, as the last one was asked to be."""
-    old, (ids, events, _) = shop.model, shop.model.histories.table()
+    old = shop.model
     # How the files are read was settled by their content, which is not here to be asked again.
     automatic = {
         key: each
@@ -44,6 +46,8 @@ def trained_afresh(shop: Shop, changes: Mapping[str, Any], progress: Progress) -
     }
     asked = override(old.settings, automatic | {key: each for key, each in changes.items() if key != "updates.checks"})
     asked = override(asked, {"updates.complete_catalogue": False, "updates.exported_at": None})
+    chosen, histories = _retokenized(shop, asked)
+    ids, events, _ = histories.table()
     columns = {
         "user_id": ids.array.take(events.rows),
         "item_id": old.items["item_id"].array.take(events.items),
@@ -51,12 +55,11 @@ def trained_afresh(shop: Shop, changes: Mapping[str, Any], progress: Progress) -
     }
     if names := old.types.names:
         columns["event"] = pd.Series(names, dtype="str").array.take(events.event_types)
-    log = Log(
-        pd.DataFrame(columns), old.items, len(events.items), catalogue=old.items if old.lineage.had_catalogue else None
-    )
+    catalogue = old.items if old.lineage.had_catalogue else None
+    log = Log(pd.DataFrame(columns), old.items, len(events.items), chosen=chosen, catalogue=catalogue)
     uncut = override(asked, {"data.k_core": 1, "data.keep_last": None})
     content = _content(shop, asked)
-    dataset = make_dataset(log, uncut.data, content.keys(old.items), old.recipe.seed)
+    dataset = make_dataset(log, uncut.data, content.keys(old.items), old.recipe.seed, events.context)
     content = content.take(dataset.items.index.to_numpy())
     dataset = replace(dataset, items=dataset.items.reset_index(drop=True))
     with budget(asked.training.minutes, len(events.items), len(old.items)) as clock:
@@ -66,6 +69,23 @@ def trained_afresh(shop: Shop, changes: Mapping[str, Any], progress: Progress) -
     reading = {key: each for key, each in old.recipe.automatic.items() if key not in automatic}
     recipe = replace(new.model.recipe, automatic=new.model.recipe.automatic | reading)
     return Shop(replace(new.model, recipe=recipe), shop.record)
+
+
+def _retokenized(shop: Shop, settings: Settings) -> tuple[dict[str, Any], Histories]:
+    """Choose the attributes and the buckets from the record, and return them with the histories under those."""
+    model, record, chosen = shop.model, shop.record, dict[str, Any]()
+    attributes = record.known_attributes()
+    if settings.data.attribute_columns is None and len(attributes):
+        chosen["data.attribute_columns"] = names_in(attributes)
+    data = override(settings, chosen).data
+    if not (data.token_columns or model.settings.data.token_columns):
+        return chosen, model.histories
+    if data.buckets is None:
+        contexts = record.known().events["context"].to_pandas()
+        chosen["data.buckets"] = find_buckets(contexts, newest(attributes), data) or None
+    named = {"data.context_columns": data.context_columns, "data.attribute_columns": data.attribute_columns}
+    ensemble = model.with_settings(override(model.settings, named | {"data.buckets": data.buckets} | chosen)).ensemble
+    return chosen, Histories(record, model.stock.index, ensemble, None if model.trial is None else model.trial.ids)
 
 
 def _content(shop: Shop, settings: Settings) -> Content:

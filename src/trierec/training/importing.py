@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from trierec.config.settings import Settings
+from trierec.data.attributes import NO_ATTRIBUTES, Attributes, names_in, newest, read_users
 from trierec.data.catalogues import read_catalogue
 from trierec.data.columns import is_id, key
 from trierec.data.dataset import Dataset
-from trierec.data.events import NO_EVENTS, Events, events_of
+from trierec.data.events import NO_EVENTS, SCHEMA, Events, events_of
 from trierec.data.guests import are_guests
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source, describe
@@ -63,17 +64,61 @@ def without_erased(log: Log, record: Record) -> Log:
     kept = log.events["timestamp"] > log.events["user_id"].astype("str").map(pd.Series(until, users.names))
     events, cells = (each if each is None else each[kept].reset_index(drop=True) for each in (log.events, log.cells))
     dropped = log.dropped | ({} if kept.all() else {ERASED: int((~kept).sum())})
-    return replace(log, events=events, facts=facts, cells=cells, dropped=dropped)
+    attributes = _of_remembered(log.attributes, record, facts)
+    return replace(log, events=events, facts=facts, cells=cells, dropped=dropped, attributes=attributes)
+
+
+def attributes_from(source: Source, settings: Settings, known: pd.Series, first: bool) -> tuple[Attributes, list[str]]:
+    """Read a table of users, with the `known` ones in their known spelling. Return it with notes on how it was read.
+
+    Args:
+        first: Whether it is a new model's, which must have every column that is named and some of the log's users.
+    """
+    attributes, left_out = read_users(source, settings.data, known, exported_at(source, settings), first)
+    users, names, where = Coded.of(attributes["user_id"]), names_in(attributes), describe(source, "the table of users")
+    ids = respelled(pd.Series(users.names, dtype="str", name="user_id"), known)
+    if not (shared := int(known.isin(ids).sum())) and first and len(known):
+        raise TrieRecError(f"No user of the log is in {where}. Check that they are a pair, and data.user_column.")
+    notes = [f"{shared:,} of the log's {len(known):,} users have a row in the table of users, with {', '.join(names)}."]
+    if left_out:
+        notes.append(f"Its columns {', '.join(left_out)} are not read or kept; data.attribute_columns chooses others.")
+    return attributes.set_column(0, "user_id", pa.array(ids, pa.string()).take(users.codes)), notes
+
+
+def _of_remembered(attributes: Attributes, record: Record, events: Events) -> Attributes:
+    """Leave out the users who were erased, unless the record or some further events show that they have come back."""
+    if not (record.people.erasures and len(attributes)):
+        return attributes
+    users = Coded.of(attributes["user_id"])
+    active = np.append(record.known().users.names, Coded.of(events["user_id"]).names)
+    kept = (record.people.barred_until(users.names, active) == -np.inf) | pd.Index(users.names).isin(active)
+    return attributes.filter(kept[users.codes])
+
+
+def _later_attributes(source: Source, settings: Settings, record: Record, events: Events) -> Attributes:
+    """Return what a table of users says that the record does not."""
+    known = np.append(record.known().users.names, Coded.of(events["user_id"]).names)
+    attributes, notes = attributes_from(source, settings, pd.Series(pd.unique(known), dtype="str"), first=False)
+    if not settings.data.attribute_columns:
+        notes.append("The model reads the attributes once it is trained afresh, which --fresh does at once.")
+    logger.info("%s", "\n".join(notes))
+    held = newest(record.known_attributes()).to_pandas()
+    both = attributes.to_pandas().merge(held, "left", ["user_id", "name"], suffixes=("", "_held"))
+    differs = both["value"].fillna("") != both["value_held"].fillna("")
+    return _of_remembered(attributes.filter(differs.to_numpy()), record, events)
 
 
 def first_import(
-    log: Log, dataset: Dataset, content: Content, settings: Settings, sources: tuple[Source | None, Source | None]
+    log: Log, dataset: Dataset, content: Content, settings: Settings, sources: tuple[Source | None, ...]
 ) -> Import:
     """Return what a training read. What a k-core or `data.keep_last` has dropped is no part of it."""
     data, now, ids = settings.data, time.time(), dataset.items["item_id"]
     events, catalogue, drawn = log.facts, log.catalogue, log.items
     if data.k_core > 1 or data.keep_last or data.shuffle_ties:
         events = events_of(dataset.split.sequences, dataset.users, ids, dataset.split.types.names)
+        for name in ("context", "query"):
+            said = log.events[name].array.take(dataset.origins) if name in log.events else pa.nulls(len(events))
+            events = events.set_column(SCHEMA.names.index(name), name, pa.array(said).cast(pa.string()))
     if data.k_core > 1:
         catalogue, drawn = (
             each if each is None else each[IdIndex(ids).find(each["item_id"]) >= 0] for each in (catalogue, drawn)
@@ -84,7 +129,7 @@ def first_import(
         listings.append(Listing(exported_at(sources[1], settings), "partial", rows))
     given = zip(GIVEN, (content.vectors, content.codes), strict=True)
     listings += [given_listing(column, ids, rows, now) for column, rows in given if rows is not None]
-    return Import.of(_names(sources), events, listings)
+    return Import.of(_names(sources), events, listings, log.attributes)
 
 
 def later_import(
@@ -93,9 +138,10 @@ def later_import(
     items: Source | None,
     embeddings: Source | None,
     semantic_ids: Source | None,
+    people: Source | None,
     settings: Settings,
 ) -> Imported:
-    """Read a log that has only newer events or all of them again, and perhaps a catalogue.
+    """Read a log that has only newer events or all of them again, and perhaps a catalogue and a table of users.
 
     Raises:
         TrieRecError: A file is unreadable, cut off, or looks like known events or IDs in another form.
@@ -138,7 +184,8 @@ def later_import(
         )
     bare = _left_for_later(model.with_settings(settings), record, known.items.names, ids)
     listings += [Listing(now, "log", Segment.of(each)) for each in (drawn, bare) if len(each)]
-    return Imported(Import.of(_names((interactions, items)), events, listings), len(new), changed)
+    attributes = NO_ATTRIBUTES if people is None else _later_attributes(people, settings, record, events)
+    return Imported(Import.of(_names((interactions, items, people)), events, listings, attributes), len(new), changed)
 
 
 def _left_for_later(model: Model, record: Record, named: np.ndarray, listed: pd.Series) -> pd.DataFrame:
@@ -165,10 +212,9 @@ def exported_at(source: Source | None, settings: Settings) -> float:
     return min(os.path.getmtime(path), time.time()) if os.path.exists(path) else time.time()
 
 
-def _names(sources: tuple[Source | None, Source | None]) -> str:
-    named = (
-        describe(each, what) for each, what in zip(sources, ("a log", "a catalogue"), strict=True) if each is not None
-    )
+def _names(sources: tuple[Source | None, ...]) -> str:
+    roles = ("a log", "a catalogue", "a table of users")
+    named = (describe(each, what) for each, what in zip(sources, roles, strict=False) if each is not None)
     # A database's query may name customers.
     return " and ".join("a database" if "://" in each else Path(each).name for each in named)
 
@@ -217,6 +263,8 @@ def _read_log(
     if (log := without_erased(log, record)).dropped:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in log.dropped.items())
         logger.info("%s", f"Dropped {sum(log.dropped.values()):,} of {log.rows:,} rows ({reasons}).")
+    if settings.data.context_columns and log.facts["context"].null_count == len(log.facts):
+        logger.warning("The log has none of the context columns %s.", ", ".join(settings.data.context_columns))
     facts, spellings = log.facts, {}
     for name, known in (("user_id", users), ("item_id", items)):
         coded = Coded.of(facts[name])

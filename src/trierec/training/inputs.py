@@ -9,11 +9,14 @@ import pandas as pd
 from trierec.config.data import DataSettings
 from trierec.config.presets import override
 from trierec.config.settings import Settings
+from trierec.data.attributes import attribute_tokens, find_buckets, names_in
 from trierec.data.catalogues import DEFAULTS
 from trierec.data.cells import to_json
-from trierec.data.columns import printable
+from trierec.data.columns import key, printable
+from trierec.data.context import context_tokens
 from trierec.data.dataset import Dataset, make_dataset
 from trierec.data.fees import find_fees
+from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
 from trierec.data.logs import Log, read_log
 from trierec.data.offers import withheld
@@ -21,6 +24,7 @@ from trierec.data.platforms import platform_of
 from trierec.errors import TrieRecError, suggest
 from trierec.semantic_ids.content import GIVEN, Content, read_content
 from trierec.semantic_ids.text import title_column
+from trierec.training.importing import attributes_from
 
 NEARLY_ALL = 0.95
 """A sign that so many items show, such as a stock of 0 in a shop that counts none, tells nothing."""
@@ -37,7 +41,8 @@ def split_log(
         TrieRecError: A file is unreadable, or a table of vectors or IDs lacks an item.
     """
     content, lacking = read_content(log.items, settings, embeddings, semantic_ids)
-    dataset = make_dataset(log, override(settings, log.chosen).data, content.keys(log.items), seed)
+    data = override(settings, log.chosen).data
+    dataset = make_dataset(log, data, content.keys(log.items), seed, _tokens(log, data))
     rows = dataset.items.index.to_numpy()
     if (missing := dataset.items["item_id"].to_numpy()[lacking[rows]]).size:
         raise TrieRecError(
@@ -49,7 +54,20 @@ def split_log(
     return replace(dataset, items=catalogue, summary=summary), content.take(rows)
 
 
-def read_first_log(interactions: Source, items: Source | None, settings: Settings) -> Log:
+def _tokens(log: Log, data: DataSettings) -> np.ndarray | None:
+    """Return the tokens of each event: those of its context, and its user's attributes."""
+    if not data.token_columns:
+        return None
+    codes, users = pd.factorize(log.events["user_id"])
+    owners = IdIndex(pd.Series(users)).find(log.attributes["user_id"].to_pandas())
+    tokens = attribute_tokens(log.attributes, owners, len(users), data)[0][codes]
+    if "context" in log.events:
+        contexts = log.events["context"].cat
+        tokens |= context_tokens([*contexts.categories, None], data)[contexts.codes]
+    return tokens
+
+
+def read_first_log(interactions: Source, items: Source | None, settings: Settings, users: Source | None = None) -> Log:
     """Read the log that a model is to be trained on, with its platform's roles and the items that are withheld."""
     log, data = read_log(interactions, settings.data, catalogue=items), settings.data
     check_title(log.items, settings)
@@ -58,7 +76,30 @@ def read_first_log(interactions: Source, items: Source | None, settings: Setting
     if roles := {name: role for name, role in roles.items() if name.casefold() not in told}:
         log.chosen["data.event_roles"] = data.event_roles | roles
     _find_withheld(log, data)
+    _settle_tokens(log, users, settings)
     return log
+
+
+def _settle_tokens(log: Log, users: Source | None, settings: Settings) -> None:
+    """Read the table of users, and choose the attributes and the buckets."""
+    if users is not None:
+        known = pd.Series(log.events["user_id"].unique()).astype("str")
+        log.attributes, notes = attributes_from(users, override(settings, log.mapping), known, first=True)
+        log.notes += notes
+        if settings.data.attribute_columns is None:
+            log.chosen["data.attribute_columns"] = names_in(log.attributes)
+    data = override(settings, log.chosen).data
+    if (repeated := pd.Index(map(key, data.token_columns)).duplicated()).any():
+        raise TrieRecError(
+            f"{data.token_columns[repeated.argmax()]!r} is named twice in data.context_columns and "
+            "data.attribute_columns. Name it once."
+        )
+    for name in (data.buckets or {}).keys() - data.token_columns:
+        raise TrieRecError(
+            f"data.buckets has {name!r}, which the model does not read. {suggest(name, data.token_columns)}"
+        )
+    if data.buckets is None and (buckets := find_buckets(log.events.get("context", pd.Series()), log.attributes, data)):
+        log.chosen["data.buckets"] = buckets
 
 
 def _find_withheld(log: Log, data: DataSettings) -> None:

@@ -50,14 +50,16 @@ _KEPT = (
 )
 """The settings that the model keeps when an update changes them."""
 
+_FIXED = ("item_rules", "context_columns", "attribute_columns")
+
 _ADJUSTABLE = (
     *(*_KEPT, "training.", "updates.", "model.epochs"),
     *(f"dense.{name}" for name in ("epochs", "learning_rate", "weight_decay", "batch_targets")),
-    *(f"data.{name}" for name in ReadingSettings.model_fields if name != "item_rules"),
+    *(f"data.{name}" for name in ReadingSettings.model_fields if name not in _FIXED),
 )
 
-Files = tuple[Source | None, Source | None, Source | None, Source | None]
-"""A log, a catalogue, vectors and semantic IDs."""
+Files = tuple[Source | None, Source | None, Source | None, Source | None, Source | None]
+"""A log, a catalogue, vectors, semantic IDs and a table of users."""
 
 
 def update(
@@ -77,7 +79,7 @@ def update(
     changes = flatten(changes)
     settings = _settings(before, changes, bool(fresh))
     imported = later_import(shop, *files, settings)
-    if imported.batch.events.rows or imported.batch.listings:
+    if imported.batch.events.rows or imported.batch.listings or imported.batch.attributes:
         record = record.with_import(imported.batch)
     kept = override(before.settings, {name: each for name, each in changes.items() if name in _KEPT})
     shop = Shop(before.with_settings(kept), shop.record).rebuilt(record, progress, given=imported.batch.listings)
