@@ -5,6 +5,7 @@ from .errors import TrieRecError as TrieRecError
 from .evaluation.comparison import Comparison as Comparison
 from .networks.generator.encodings import Encoding as Encoding
 from .networks.generator.encodings import register_encoding as register_encoding
+from .networks.generator.encodings.base import Slots as Slots
 from .networks.generator.encodings.tae import TrieAbsoluteEncoding as TrieAbsoluteEncoding
 from .networks.generator.encodings.tre import TrieRelativeEncoding as TrieRelativeEncoding
 from .networks.generator.losses import Loss as Loss

@@ -31,5 +31,6 @@ def suggest(name: object, known: Iterable[object]) -> str:
 def look_up(table: Mapping[str, T], name: str, kind: str) -> T:
     """Return the entry of a table of named things, or refuse the name with the nearest known one."""
     if name not in table:
-        raise TrieRecError(f"There is no {kind} {name!r}. {suggest(name, table)} Register your own before using it.")
+        cure = "Register your own before using it, or name its file with --plugin."
+        raise TrieRecError(f"There is no {kind} {name!r}. {suggest(name, table)} {cure}")
     return table[name]

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ from trierec import Recommender, TrieRecError
 from trierec.config.methods import METHODS
 from trierec.config.presets import resolve
 from trierec.networks.generator.encodings import ENCODINGS
+from trierec.plugins import load_plugin
 from trierec.ranking.registry import SCORERS
-from trierec.reproduce import load_plugin, paper, reproduce, runs, schedule, write_tables
+from trierec.reproduce import paper, recipe, reproduce, runs, schedule, write_tables
 from trierec.reproduce.records import content_hash
 
 QUICK = shops.TINY | {"training.epochs": 1, "tokenizer.epochs": 2}
@@ -51,6 +53,38 @@ def test_runs_name_their_semantic_ids(data, tmp_path, trained):
     ids = pd.read_csv(tmp_path / "out" / "runs.csv").set_index(["model", "seed"])["semantic_ids"]
     assert ids["tiger", 0] == ids["tiger+trierec", 0] != ids["tiger", 1]
     assert ids.isna().tolist() == [False] * 4 + [True] * 2
+
+
+def test_rows_that_are_compared_share_one_fit_of_the_tokenizer(data, tmp_path, trained, monkeypatch):
+    out, fit = tmp_path / "out", Recommender.semantic_ids
+
+    def fits(*rows):
+        notes = reproduce(out, [data], rows, settings=QUICK).attrs["notes"]
+        return pd.read_csv(out / "runs.csv")["semantic_ids"].nunique(), any("one fit" in note for note in notes)
+
+    fits("tiger")
+    # Another machine, whose fit would differ.
+    monkeypatch.setenv("TRIEREC_CACHE", str(tmp_path / "another"))
+    monkeypatch.setattr(Recommender, "semantic_ids", lambda model: fit(model)[::-1])
+    assert fits("tiger+hit") == (1, False)
+    shutil.rmtree(out / "semantic-ids")
+    assert fits("tiger") == (1, False) and len(trained) == 2
+    assert fits("tiger", "tiger+trierec") == (2, True)
+    assert fits("tiger", "tiger+hit") == (1, False)
+    assert [run.model for run in trained[2:]] == ["tiger+trierec", "tiger", "tiger+hit"]
+
+
+def test_a_run_on_validation_reads_no_test_event_and_stays_out_of_the_tables(data, tmp_path, trained, command):
+    log, tables = pd.read_parquet(data / "interactions.parquet"), []
+    flags = ["--model=tiger", "--validation", *(f"--set={key}={value}" for key, value in QUICK.items())]
+    for out in (tmp_path / "one", tmp_path / "two"):
+        assert "40 validation users" in command("reproduce", "--out", out, "--data", data, *flags).out
+        assert not list((out / "records").iterdir()) and len(list((out / "semantic-ids").iterdir())) == 1
+        tables.append(pd.read_csv(out / "validation" / "runs.csv").iloc[0])
+        log.loc[log.index % 8 == 7, "item_id"] = log["item_id"][7::8].to_numpy()[::-1]
+        log.to_parquet(data / "interactions.parquet")
+    assert tables[0]["ndcg@10"] == tables[1]["ndcg@10"] == pytest.approx(tables[0]["validation_ndcg@10"])
+    assert tables[0]["ndcg@10"] > 0
 
 
 def test_a_tables_hash_follows_its_values_and_not_how_they_are_stored():
@@ -111,11 +145,11 @@ def test_an_edit_to_a_plugins_scorer_changes_the_version_of_its_runs(tmp_path, r
             "register_scorer('mine', Mine)\n"
         )
         load_plugin(plugin)
-        versions.append(runs.outside_version(resolve("generative", "mine")))
+        versions.append(recipe.outside_version(resolve("generative", "mine")))
     assert versions[0] != versions[1]
 
 
-def test_a_run_is_repeated_only_when_its_data_settings_or_code_change(data, tmp_path, trained, monkeypatch):
+def test_a_run_is_repeated_only_when_its_data_settings_or_version_change(data, tmp_path, trained, monkeypatch):
     def runs_after(**settings):
         reproduce(tmp_path / "out", [data], ["popularity"], settings=settings)
         return len(trained)
@@ -124,7 +158,7 @@ def test_a_run_is_repeated_only_when_its_data_settings_or_code_change(data, tmp_
     assert runs_after(**{"data.keep_last": 5}) == 2
     shops.planted(users=41).to_parquet(data / "interactions.parquet")
     assert runs_after() == 3
-    monkeypatch.setattr(runs, "package_version", lambda: "another")
+    monkeypatch.setattr(recipe, "VERSION", recipe.VERSION + 1)
     assert runs_after() == 4
 
 
@@ -161,12 +195,19 @@ def test_given_ids_stand_for_every_tokenizer(data, tmp_path, trained):
 def test_the_example_runs_through_the_same_tables(data, tmp_path, trained, command, request):
     request.addfinalizer(lambda: (METHODS.pop("tiger+siblings"), ENCODINGS.pop("siblings")))
     flags = [f"--set={key}={value}" for key, value in QUICK.items()]
-    rows = ["--model", "tiger", "--model", "tiger+siblings"]
+    rows = ["--model", "tiger+siblings"]
     done = command("reproduce", "--out", tmp_path / "out", "--data", data, "--plugin", EXAMPLE, *rows, *flags)
     assert done.code == 0
     assert write_tables(tmp_path / "out").set_index("model").loc["tiger+siblings", "seeds"] == 1
-    model = shops.fit(model="tiger+siblings")
-    assert model._trained.ensemble.generators["generator-vectors"].encodings[0].table.any()
+    table = pd.read_csv(tmp_path / "out" / "runs.csv").set_index("model")
+    assert table["semantic_ids"].nunique() == 1 and pd.isna(table.loc["tiger", "saved"])
+    verdict = pd.read_csv(tmp_path / "out" / "verdicts.csv").query("dataset == 'all'").iloc[0]
+    assert verdict["claim"] == "tiger+siblings beats its backbone TIGER" and pd.isna(verdict["paper"])
+    assert verdict["lead"] == pytest.approx(table["ndcg@10"]["tiger+siblings"] / table["ndcg@10"]["tiger"] - 1)
+    assert f"TIGER, with seen items kept: {verdict['verdict']} ({verdict['lead']:+.1%}" in done.out
+    model = Recommender.load(tmp_path / "out" / table.loc["tiger+siblings", "saved"])
+    assert model.evaluate()["ndcg@10"].item() == pytest.approx(table.loc["tiger+siblings", "ndcg@10"])
+    assert model._trained.ensemble.generators["generator-ids"].encodings[0].table.any()
 
 
 def test_the_docs_show_the_example_as_it_is():

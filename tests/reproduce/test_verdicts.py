@@ -90,6 +90,13 @@ def test_given_ids_count_once_for_all_backbones():
     assert verdict(runs, "Its mean gain in the four metrics reaches 8.83%")["pairs"] == 1
 
 
+def test_a_row_of_ones_own_is_judged_against_its_backbone_with_and_without_trierec():
+    own = record("food", "letter+mine", 500).model_copy(update={"backbone": "letter"})
+    runs = [record("food", "given-ids", 400), record("food", "given-ids+trierec", 600), own]
+    assert verdict(runs, "letter+mine beats its backbone LETTER")["verdict"] == verdicts.HOLDS
+    assert verdict(runs, "letter+mine beats LETTER with TrieRec")["verdict"] == verdicts.FAILS
+
+
 def test_the_interval_covers_the_truth_about_as_often_as_it_says():
     random, covered = np.random.default_rng(0), []
     for _ in range(400):

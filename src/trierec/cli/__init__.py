@@ -23,6 +23,7 @@ from trierec.cli import (
     train,
 )
 from trierec.cli.output import tolerate_any_text
+from trierec.cli.plugins import with_plugins
 from trierec.errors import TrieRecError
 from trierec.memory import keep_freed_memory
 
@@ -42,6 +43,10 @@ for upkeep in (folders.versions, folders.restore, folders.backup, folders.merge,
 app.command()(reproduce.reproduce)
 app.add_typer(items.app, name="items")
 app.add_typer(folders.imports, name="imports")
+for command in (*app.registered_commands, *items.app.registered_commands, *folders.imports.registered_commands):
+    # Each of a server's workers loads the plugins for itself.
+    if command.callback and command.callback not in (demo.demo, inspect.inspect, serve.serve):
+        command.callback = with_plugins(command.callback)
 
 
 def _print_version(wanted: bool) -> None:

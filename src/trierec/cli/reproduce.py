@@ -26,22 +26,22 @@ def reproduce(
     config: Config = None,
     assignments: Assignments = None,
     grid: Annotated[bool, typer.Option("--grid", help="Search the paper's rates and weight decays.")] = False,
-    plugin: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE.py", help="Run this file first, to register your methods.")
-    ] = None,
+    validation: Annotated[
+        bool, typer.Option("--validation", help="Measure on validation events only, into DIR/validation.")
+    ] = False,
     tables_only: Annotated[bool, typer.Option("--tables-only", help="Train nothing; write what DIR has.")] = False,
     device: Device = "auto",
 ) -> None:
     """Run rows of the paper's tables, and write the tables."""
     settings = gather_settings(config, assignments, {"training.epochs": epochs})
     from trierec import reproduce as library
+    from trierec.reproduce.output import VALIDATION
     from trierec.reproduce.paper import DATA_SETS, METRICS
 
+    folder = out / VALIDATION if validation else out
     if tables_only:
-        results = library.write_tables(out)
+        results = library.write_tables(folder)
     else:
-        for file in plugin or []:
-            library.load_plugin(file)
         with progress_bars() as progress:
             results = library.reproduce(
                 out,
@@ -52,10 +52,12 @@ def reproduce(
                 preset=preset,
                 settings=settings,
                 grid=grid,
+                validation=validation,
                 data_dir=data_dir,
                 device=device,
                 progress=progress,
             )
     done = results.dropna(subset="seeds").drop_duplicates(["dataset", "model"])
     print_table(done[["dataset", "model", *METRICS, "seeds", "setup"]])
-    print("", *results.attrs["notes"], results.attrs["headline"], f"Tables are in {out / 'results.md'}", sep="\n")
+    print("", *results.attrs["notes"], results.attrs["headline"], *results.attrs["verdicts"], sep="\n")
+    print(f"Tables are in {folder / 'results.md'}")

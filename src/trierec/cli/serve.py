@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from trierec.cli.options import Device, ModelFolder
+from trierec.cli.plugins import Plugins
 
 KEY_VARIABLE, READ_KEY_VARIABLE, SECRET_VARIABLE = "TRIEREC_API_KEY", "TRIEREC_READ_KEY", "TRIEREC_TOKEN_SECRET"
 
@@ -47,6 +48,7 @@ def serve(
         int | None, typer.Option(metavar="N", min=1, help="For a model that needs PyTorch, its threads.")
     ] = None,
     device: Device = "auto",
+    plugin: Plugins = None,
 ) -> None:
     """Serve recommendations over HTTP, and swap to the folder's new model whenever it changes.
 
@@ -65,4 +67,4 @@ def serve(
     }
     with listen(host, port, anywhere=not Access(**access).is_open or unsafe_no_key) as listener:
         options = {"public_columns": public_column or (), "experiment": experiment, "keep_shown": keep_shown}
-        run(folder, listener, threads, drain, workers, device=device, **options | access)
+        run(folder, listener, threads, drain, workers, device=device, plugins=plugin or (), **options | access)

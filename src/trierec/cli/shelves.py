@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 from trierec.cli.listing import Form, form_of, read_ids
 from trierec.cli.options import Device, ModelFolder
 from trierec.cli.output import print_table, progress_bars
+from trierec.cli.plugins import with_plugins
 from trierec.errors import TrieRecError
 from trierec.queries import QUERIES, request_type
 
@@ -79,7 +80,7 @@ def _command(name: str) -> Any:
     everything = "every customer" if getattr(kind, "for_users", False) else "every item" * ("together" in fields)
     note = f"\n\nWith --out and no ID, a list is written for {everything}." if everything else ""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(name, help=f"{inspect.getdoc(kind)}{note}")(command)
+    app.command(name, help=f"{inspect.getdoc(kind)}{note}")(with_plugins(command))
     return typer.main.get_command(app)
 
 

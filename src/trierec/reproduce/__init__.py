@@ -1,7 +1,6 @@
 """Running the rows of the paper's tables, and writing the tables."""
 
-from trierec.reproduce.code import load_plugin
 from trierec.reproduce.output import write_tables
 from trierec.reproduce.schedule import reproduce
 
-__all__ = ["load_plugin", "reproduce", "write_tables"]
+__all__ = ["reproduce", "write_tables"]

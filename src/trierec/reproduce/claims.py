@@ -47,3 +47,11 @@ CLAIMS = [
     *(Claim(text, [(REFERENCE, row)]) for row, text in _ABLATIONS.items()),
     Claim("A sum along the path is worse than plain LETTER", [("letter", "tae-prefix")]),
 ]
+
+
+def claims_for(model: str, backbone: str) -> list[Claim]:
+    """Return the claims that a row of one's own leads its backbone, and the backbone with TrieRec."""
+    claims = [Claim(f"{model} beats its backbone {label(backbone)}", [(model, backbone)])]
+    if backbone in BACKBONES:
+        claims.append(Claim(f"{model} beats {label(backbone)} with TrieRec", [(model, f"{backbone}+trierec")]))
+    return claims

@@ -13,6 +13,9 @@ from trierec.reproduce.figure import draw, draw_against_paper
 from trierec.reproduce.summary import layout, summarise
 from trierec.reproduce.verdicts import judge
 
+VALIDATION = "validation"
+"""The subfolder of the runs that were measured on validation events."""
+
 FIGURES = ("figure-3.png", "figure-3.pdf")
 PLOT = "against-the-paper.png"
 _TABLES = ("results.md", "results.tex", "results.csv", "runs.csv", "gains.csv", "verdicts.md", "verdicts.csv")
@@ -35,7 +38,7 @@ def write_tables(out: str | os.PathLike[str]) -> pd.DataFrame:
 
     Returns:
         The content of `results.csv`: one row for each line of each table. Its `attrs` has TrieRec's mean gain as the
-        sentence `headline`, and the tables' `notes`.
+        sentence `headline`, the tables' `notes`, and the `verdicts` on rows of one's own.
 
     Raises:
         TrieRecError: The folder has no finished run.
@@ -64,5 +67,6 @@ def write_tables(out: str | os.PathLike[str]) -> pd.DataFrame:
         frames = {"results": lines, "runs": summary.runs, "gains": summary.gains.reset_index(), "verdicts": verdicts}
         for name, frame in frames.items():
             write_table(frame, folder / f"{name}.csv")
-    lines.attrs = {"headline": documents.headline(summary), "notes": summary.notes}
+    own = verdict_page.sentences(verdicts)
+    lines.attrs = {"headline": documents.headline(summary), "notes": summary.notes, "verdicts": own}
     return lines

@@ -20,7 +20,13 @@ REFERENCE = "letter+trierec"
 GIVEN_IDS = "given-ids"
 """What stands for every backbone on a data set that has semantic IDs and nothing to make others from."""
 
-PROTOCOL = {"data.exclude_seen": False, "data.baskets": False, "data.keep_last": 20, "search.beam": 10}
+PROTOCOL = {
+    "data.split": "leave-one-out",
+    "data.exclude_seen": False,
+    "data.baskets": False,
+    "data.keep_last": 20,
+    "search.beam": 10,
+}
 GRID = {"learning_rate": (1e-3, 2e-3, 3e-3, 4e-3, 5e-3), "weight_decay": (0.1, 0.2, 0.3, 0.4)}
 
 

@@ -28,7 +28,7 @@ class Setup(BaseModel):
     """What runs must have in common to be compared.
 
     Attributes:
-        code: The release, and a hash of the source that training and evaluation run.
+        code: The version of the recipe, and a hash of the preset's settings.
         changes: The settings that differ from the preset's under the paper's protocol.
         grid: Whether rates were searched.
     """
@@ -43,7 +43,7 @@ class Measured(BaseModel):
     """What one training gave.
 
     Attributes:
-        metrics: On the test users, under `protocol`. `other_metrics` has them with seen items treated the other way.
+        metrics: On the users that `protocol` names. `other_metrics` has them with seen items treated the other way.
         validation: NDCG@10 of the round that was kept, unless nothing was trained.
         seconds: Reading, training and testing, without the tokenizer. `cpu_seconds` is the same in processor time.
         training_seconds: The optimizer's steps alone.
@@ -51,6 +51,7 @@ class Measured(BaseModel):
         latency_ms: The median time of a request for one full history.
         machine: The processor and its threads, or the GPU, and the precision. Empty if the run did not record them.
         semantic_ids: A hash of the IDs that a lone generator read. A tokenizer's fit differs between machines.
+        saved: The model's folder within the output folder, for a row of one's own.
         ranks: By protocol, each test user's rank of the target as `pack_ranks` gives it. Empty if targets are baskets.
     """
 
@@ -67,6 +68,7 @@ class Measured(BaseModel):
     device: str
     machine: str = ""
     semantic_ids: str = ""
+    saved: str = ""
     ranks: dict[str, str] = {}
 
 
@@ -74,10 +76,12 @@ class Record(BaseModel):
     """A finished run.
 
     Attributes:
-        key: A hash of the data, the settings, the seed and the code. Records with one key share one training.
+        key: A hash of the data, the seed and the recipe. Records with one key share one training.
         data: A hash of the data set's content.
         source: What semantic IDs were made from: `text`, `vectors`, `behaviour`, or given `ids`. None for a baseline.
-        own: A hash of the row's definition, and of the source of any classes from outside the package.
+        own: A hash of the row's recipe, without the grid's rates.
+        tokenizer: A hash of the data, the seed and the tokenizer's recipe, if the row shares a fit of it with others.
+        backbone: The row that one's own is compared with. Empty for a built-in row.
         role: A `trial` of the grid is not shown in the tables.
         rates: The grid's values for this run.
         asked: When the run was last asked for, in Unix seconds.
@@ -89,6 +93,8 @@ class Record(BaseModel):
     model: str
     source: str | None
     own: str
+    tokenizer: str = ""
+    backbone: str = ""
     seed: int
     setup: Setup
     role: Literal["result", "trial"]
@@ -137,12 +143,16 @@ def write_whole(path: Path, write: Callable[[Path], object]) -> None:
         write(draft)
 
 
+def file_name(dataset: str, model: str, seed: int) -> str:
+    """Return the start of a file's name."""
+    return re.sub(r"[^\w+.-]", "_", f"{dataset[:60]}.{model[:60]}.{seed}")
+
+
 def save(out: Path, record: Record) -> None:
     """Store a record, in place of an earlier one of the same row, role and key."""
     role = "tuned" if record.setup.grid and record.role == "result" else record.role
-    name = re.sub(r"[^\w+.-]", "_", f"{record.dataset[:60]}.{record.model[:60]}.{record.seed}.{role}")
     write_whole(
-        out / RECORDS / f"{name}.{record.key}.json",
+        out / RECORDS / f"{file_name(record.dataset, record.model, record.seed)}.{role}.{record.key}.json",
         lambda path: path.write_text(record.model_dump_json(indent=1), "utf-8"),
     )
 

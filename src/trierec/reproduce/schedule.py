@@ -20,8 +20,8 @@ from trierec.progress import Progress, silent
 from trierec.recommender import Recommender
 from trierec.reproduce import paper, records
 from trierec.reproduce.benchmarks import load_benchmark
-from trierec.reproduce.code import outside_version, package_version
-from trierec.reproduce.output import claim, write_tables
+from trierec.reproduce.output import VALIDATION, claim, write_tables
+from trierec.reproduce.recipe import name_of, outside_version
 from trierec.reproduce.records import Measured, Record, Setup
 from trierec.reproduce.runs import Run
 
@@ -41,6 +41,7 @@ def reproduce(
     preset: str = "tables",
     settings: Mapping[str, Any] | None = None,
     grid: bool = False,
+    validation: bool = False,
     data_dir: str | os.PathLike[str] | None = None,
     device: str = "auto",
     progress: Progress = silent,
@@ -50,12 +51,13 @@ def reproduce(
     Args:
         out: The folder of records and tables. Several processes may fill one.
         data: Names of public data sets, or folders that hold `interactions.parquet`.
-        models: Rows by name. With neither these nor `tables`, every row of the paper.
+        models: Rows by name. With neither these nor `tables`, every row of the paper. One's own brings its backbone.
         tables: Rows by the paper's table: 2, 3 or 4.
         seeds: Each row runs once with each.
         preset: The size and the budget.
         settings: Changes to the preset or the protocol, for every row.
         grid: Choose each row's rate and weight decay from the paper's, on validation with the first seed.
+        validation: Measure on the validation events alone. Records and tables then go to the subfolder `validation`.
         data_dir: Where named data sets are looked for before they are downloaded.
 
     Returns:
@@ -79,20 +81,27 @@ def reproduce(
     benchmarks = [load_benchmark(each, data_dir, shared, progress) for each in dict.fromkeys(data)]
     if len({each.name for each in benchmarks}) < len(benchmarks):
         raise TrieRecError("Two of the data sets have the same name, which is that of their column. Rename a folder.")
-    setup = Setup(code=package_version(), preset=preset, changes=_effective(preset, changes), grid=grid)
-    runner, failures = _Runner(claim(out), setup, device, progress), []
-    for benchmark, name in itertools.product(benchmarks, names):
-        rates: dict[str, float] | None = None if grid else {}
-        for seed in dict.fromkeys(seeds):
-            run = Run(benchmark, preset, name, int(seed), changes)
-            try:
-                rates = runner.search(run) if rates is None else rates
-                runner.obtain(replace(run, rates=rates), "result")
-            except Exception as error:
-                failures.append(f"{_describe(run)}: {error}")
-                logger.error("Failed: %s", failures[-1], exc_info=not isinstance(error, TrieRecError))
+    setup = Setup(code=name_of(preset), preset=preset, changes=_effective(preset, changes), grid=grid)
+    folder = claim(out)
+    runner = _Runner(folder, claim(folder / VALIDATION) if validation else folder, setup, device, progress)
+    runs, seeds = [], list(dict.fromkeys(map(int, seeds)))
+    for benchmark in benchmarks:
+        asked = [Run(benchmark, preset, name, seeds[0], changes, validation=validation) for name in names]
+        rows = dict.fromkeys(name for run in asked for name in (run.backbone, run.model) if name)
+        runs += [replace(asked[0], model=name, seed=seed) for name, seed in itertools.product(rows, seeds)]
+    failures, rates = [], dict[str, dict[str, float]]()
+    # New runs go first, since a tokenizer that they fit can outdate the stored runs that they are compared with.
+    for run in sorted(runs, key=lambda run: bool(records.load(runner.out, run.key))):
+        first = replace(run, seed=seeds[0])
+        try:
+            if grid and first.key not in rates:
+                rates[first.key] = runner.search(first)
+            runner.obtain(replace(run, rates=rates.get(first.key, {})), "result")
+        except Exception as error:
+            failures.append(f"{_describe(run)}: {error}")
+            logger.error("Failed: %s", failures[-1], exc_info=not isinstance(error, TrieRecError))
     finished = any(record.role == "result" for record in records.load(runner.out))
-    results = write_tables(out) if finished else pd.DataFrame()
+    results = write_tables(runner.out) if finished else pd.DataFrame()
     if failures:
         more = f" (and {len(failures) - 1} more, shown above)" if failures[1:] else ""
         raise TrieRecError(f"{failures[0]}{more}\nAny other runs are in {out}; the same command repeats only these.")
@@ -101,16 +110,19 @@ def reproduce(
 
 @dataclass(frozen=True)
 class _Runner:
+    """Keeps records in `out`, and semantic IDs and models in `root`, which is the same but for validation."""
+
+    root: Path
     out: Path
     setup: Setup
     device: str
     progress: Progress
 
     def obtain(self, run: Run, role: Literal["result", "trial"]) -> Record:
-        """Record a run under its own name, training it only if no record has its key."""
-        key, settings, model = run.key(), run.settings, _shown_as(run)
+        """Record a run under its own name, training it only if no record has its key and its semantic IDs."""
+        key, settings, model = run.key, run.settings, _shown_as(run)
         with records.lock(self.out, key):
-            earlier = records.load(self.out, key)
+            earlier = [each for each in records.load(self.out, key) if run.reads_same_ids(self.root, each.measured)]
             logger.info("%s: %s", _describe(run), "already done" if earlier else "running")
             measured = earlier[-1].measured if earlier else self._measure(run)
             record = Record(
@@ -119,7 +131,9 @@ class _Runner:
                 data=run.benchmark.fingerprint,
                 model=model,
                 source=run.benchmark.source if settings.ensemble.tries else None,
-                own=records.digest(METHODS[model.replace(paper.GIVEN_IDS, "tiger")], outside_version(settings)),
+                own=records.digest(replace(run, rates={}).recipe),
+                tokenizer=run.tokenizer,
+                backbone="" if model != run.model else run.backbone,
                 seed=run.seed,
                 setup=self.setup,
                 role=role,
@@ -151,7 +165,8 @@ class _Runner:
             name, threads = torch.cpu.get_capabilities().get("cpu_name", "CPU"), torch.get_num_threads()
             hardware = f"{name}, {threads} thread{'s' * (threads > 1)}"
         precision = "bfloat16" if uses_bfloat16(run.settings.training.precision, device) else "float32"
-        return run.measure(self.device, self.progress).model_copy(update={"machine": f"{hardware}, {precision}"})
+        measured = run.measure(self.root, self.device, self.progress)
+        return measured.model_copy(update={"machine": f"{hardware}, {precision}"})
 
 
 def _rows(models: Sequence[str], tables: Sequence[int]) -> list[str]:

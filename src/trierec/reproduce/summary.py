@@ -51,7 +51,7 @@ def summarise(records: list[Record]) -> Summary:
     gains, unlike = _gains(cells, shown)
     notes = _setup_notes(results, shown, results[~newest]) + _source_notes(shown) + unlike
     mixed, kept = results["setup"].nunique() > 1, [records[number] for number in shown.index]
-    return Summary(runs.drop(columns=["description", "own"]), cells, gains, notes, mixed, kept)
+    return Summary(runs.drop(columns=["description", "own", "tokenizer"]), cells, gains, notes, mixed, kept)
 
 
 def layout(summary: Summary) -> pd.DataFrame:
@@ -80,16 +80,16 @@ def layout(summary: Summary) -> pd.DataFrame:
 def _flat(record: Record) -> dict:
     measured, setup = record.measured, record.setup
     other = "seen_kept" if measured.exclude_seen else "seen_dropped"
-    words = [f"code {setup.code}", f"preset {setup.preset}"]
+    words = [f"recipe {setup.code}", f"preset {setup.preset}"]
     words += [f"{key}={json.dumps(value, default=str)}" for key, value in setup.changes.items()]
     words += ["rates chosen on validation"] * setup.grid
     return (
-        record.model_dump(include={"dataset", "model", "seed", "role", "source", "data", "key", "own"})
+        record.model_dump(include={"dataset", "model", "seed", "role", "source", "data", "key", "own", "tokenizer"})
         | measured.metrics
         | {f"{name}_{other}": value for name, value in measured.other_metrics.items()}
         | {"validation_ndcg@10": measured.validation}
         | {name: float("nan") if (value := getattr(measured, name)) is None else value for name in _TIMES}
-        | measured.model_dump(include={"protocol", "device", "machine", "semantic_ids"})
+        | measured.model_dump(include={"protocol", "device", "machine", "semantic_ids", "saved"})
         | {
             "code": setup.code,
             "preset": setup.preset,
@@ -123,7 +123,7 @@ def _setup_notes(results: pd.DataFrame, shown: pd.DataFrame, hidden: pd.DataFram
     setups = results.drop_duplicates("setup")
     notes = [f"Set-up {setup}: {words}." for setup, words in zip(setups["setup"], setups["description"], strict=True)]
     if shown["setup"].nunique() > 1:
-        notes.insert(0, "These rows come from different code versions or settings. Compare only those of one set-up.")
+        notes.insert(0, "These rows come from different recipes or settings. Compare only those of one set-up.")
     for column, what in {"data": "different versions of the data", "device": "different kinds of device"}.items():
         for dataset, versions in shown.groupby("dataset", sort=False)[column].unique().items():
             if len(versions) > 1:
@@ -149,6 +149,12 @@ def _source_notes(shown: pd.DataFrame) -> list[str]:
         for protocol, setups in protocols.groupby(protocols).groups.items():
             which = f" (set-up {', '.join(setups)})" if protocols.nunique() > 1 else ""
             notes.append(f"Protocol on {dataset}{which}: {protocol}.")
+        for _, sharing in runs[runs["tokenizer"] != ""].groupby("tokenizer", sort=False):
+            if sharing["semantic_ids"].nunique() > 1:
+                notes.append(
+                    f"With seed {sharing['seed'].iloc[0]} on {dataset}, {', '.join(sharing['model'])} do not all read "
+                    "one fit of their tokenizer. Ask for them again, and those with an earlier fit are repeated."
+                )
         if (runs["source"] == "ids").any():
             notes.append(
                 f"{dataset} has given semantic IDs and nothing to make others from, so no tokenizer was fitted. Every "

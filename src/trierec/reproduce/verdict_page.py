@@ -28,6 +28,8 @@ _TITLES = {"seen_kept": "With seen items kept, as in the paper", "seen_dropped":
 def write(summary: Summary, verdicts: pd.DataFrame, plot: str | None) -> str:
     """Return the page in Markdown."""
     blocks = ["# The paper's claims", _METHOD]
+    if sentences(verdicts):
+        blocks.append("The first lines of each table are about your own rows, which are judged in the same way.")
     if verdicts.empty:
         blocks.append("No claim has runs of both of its rows yet.")
     elif waiting := [claim.text for claim in CLAIMS if claim.text not in set(verdicts["claim"])]:
@@ -45,6 +47,16 @@ def write(summary: Summary, verdicts: pd.DataFrame, plot: str | None) -> str:
     if plot:
         blocks += ["## Our cells against the paper's", f"![NDCG@10 here against NDCG@10 in the paper]({plot})"]
     return "\n\n".join(blocks) + "\n"
+
+
+def sentences(verdicts: pd.DataFrame) -> list[str]:
+    """Return a sentence for each verdict on a row of one's own."""
+    own = verdicts[(verdicts["dataset"] == ALL) & ~verdicts["claim"].isin([claim.text for claim in CLAIMS])]
+    return [
+        f"{each.claim}, {_TITLES[each.protocol].partition(',')[0].lower()}: {each.verdict} "
+        f"({each.lead:+.1%} in NDCG@10, 95% interval {each.low:+.1%} to {each.high:+.1%})."
+        for each in own.itertuples()
+    ]
 
 
 def _table(title: str, lines: pd.DataFrame) -> Table:

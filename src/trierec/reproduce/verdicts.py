@@ -1,4 +1,4 @@
-"""How far each of the paper's claims is borne out by the runs, with paired intervals."""
+"""How far each of the paper's claims, and each row of one's own, is borne out by the runs, with paired intervals."""
 
 import re
 from dataclasses import replace
@@ -11,7 +11,7 @@ from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH, per_user
 from trierec.evaluation.results import PROTOCOLS
 from trierec.reproduce import paper
-from trierec.reproduce.claims import CLAIMS, Claim
+from trierec.reproduce.claims import CLAIMS, Claim, claims_for
 from trierec.reproduce.records import Record, unpack_ranks
 
 ALL = "all"
@@ -42,9 +42,10 @@ def judge(shown: list[Record]) -> pd.DataFrame:
         if record.measured.ranks:
             runs.setdefault((record.dataset, record.model), {})[record.seed] = record
     datasets = list(dict.fromkeys([*paper.DATA_SETS, *(dataset for dataset, _ in runs)]))
-    rows = []
+    backbones = {record.model: record.backbone for record in shown if record.backbone}
+    own, rows = [claim for pair in backbones.items() for claim in claims_for(*pair)], []
     for protocol in reversed(PROTOCOLS.values()):
-        for claim in CLAIMS:
+        for claim in [*own, *CLAIMS]:
             found = {each: lead for each in datasets if (lead := _lead(claim, runs, each, protocol))}
             if not found:
                 continue
@@ -102,7 +103,7 @@ def _lead(claim: Claim, runs: Runs, dataset: str, protocol: str) -> Lead | None:
 
 
 def _published(claim: Claim, dataset: str) -> float:
-    if dataset not in paper.DATA_SETS:
+    if not all((dataset, model) in paper.published().index for pair in claim.pairs for model in pair):
         return np.nan
     ahead, behind = (paper.published().loc[dataset].loc[list(each)] for each in zip(*claim.pairs, strict=True))
     gains = (ahead / behind.to_numpy() - 1).mean()
@@ -116,7 +117,8 @@ def _metrics(record: Record, protocol: str) -> dict[str, np.ndarray]:
 
 
 def _with_given_ids(model: str) -> str:
-    return re.sub(f"^({'|'.join(paper.BACKBONES)})", paper.GIVEN_IDS, model)
+    backbones = f"^({'|'.join(paper.BACKBONES)})"
+    return re.sub(backbones, paper.GIVEN_IDS, model) if model in paper.rows(2) else model
 
 
 def _alike(first: Record, second: Record) -> bool:

@@ -24,6 +24,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from trierec.errors import TrieRecError
+from trierec.plugins import load_plugin
 from trierec.serving.access import is_loopback
 from trierec.serving.app import create_app
 from trierec.serving.metrics import count_across_processes
@@ -131,7 +132,7 @@ def run(
     """Serve a model until the process is told to stop. Requests in progress are answered first.
 
     Args:
-        options: For `create_app`.
+        options: For `create_app`, and the `plugins` that each process runs first.
     """
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -202,6 +203,8 @@ def _load(folder: Path, threads: int | None, options: dict[str, Any]) -> FastAPI
     sys.setswitchinterval(0.0005)
     # Arrow's own allocator keeps tens of megabytes for itself.
     pa.set_memory_pool(pa.system_memory_pool())
+    for file in options.pop("plugins", ()):
+        load_plugin(file)
     gc.disable()
     try:
         app = create_app(folder, **options)

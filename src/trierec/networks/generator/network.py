@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from trierec.errors import TrieRecError, look_up
 from trierec.networks.generator import t5
 from trierec.networks.generator.base import TrieScorer
 from trierec.networks.generator.encodings import ENCODINGS
+from trierec.networks.generator.encodings.base import Slots
 from trierec.networks.generator.losses import LOSSES
 from trierec.networks.generator.node_vectors import TokenVectors
 from trierec.networks.generator.states import Memory, Pass, Past
@@ -26,6 +28,7 @@ class Generator(TrieScorer):
     """The paper's generator: a T5 over semantic IDs, with one token for each code."""
 
     vectors: TokenVectors | None
+    nodes: Tensor
 
     def __init__(
         self, settings: ModelSettings, catalogue: Catalogue, codes: np.ndarray, sizes: list[int] | None = None
@@ -44,6 +47,7 @@ class Generator(TrieScorer):
         self.cross_bias = t5.RecencyBias(settings, levels) if self.packed else None
         encodings = [look_up(ENCODINGS, name, "encoding")(settings, levels) for name in settings.encodings]
         self.encodings, self._hooks = nn.ModuleList(encodings), encodings
+        self._number_nodes()
         self.losses = nn.ModuleList(look_up(LOSSES, name, "loss")(settings, self.trie) for name in settings.losses)
         self.user_token = UserToken(settings) if settings.user_tokens else None
 
@@ -63,6 +67,10 @@ class Generator(TrieScorer):
         self.load_state_dict({key: each for key, each in tensors.items() if key not in ("codes", "sizes")})
         return self
 
+    def grow(self, catalogue: Catalogue) -> None:
+        super().grow(catalogue)
+        self._number_nodes()
+
     def read(self, batch: Batch, every_slot: bool = False) -> Memory:
         batch = batch if self.user_token is None else self.user_token.make_room(batch)
         codes = self.trie.codes[batch.items]
@@ -70,10 +78,10 @@ class Generator(TrieScorer):
         hidden = torch.where(visible, 0.0, -torch.inf)[..., None, None, None]
         x, biases = self.embed(codes), []
         places = batch.positions if self.packed else distances[-1].expand_as(batch.positions)
-        shared = common_prefix(codes, codes)
+        slots = Slots(codes, self.nodes[batch.items], batch.times, places, common_prefix(codes, codes))
         for encoding in self._hooks:
-            x = encoding.encoder_input(x, places)
-            if (extra := encoding.attention_bias(shared)) is not None:
+            x = encoding.history_input(x, slots)
+            if (extra := encoding.history_bias(slots)) is not None:
                 biases.append(extra)
         if self.vectors is not None:
             x = self.vectors.add_to(x, batch.items)
@@ -127,6 +135,13 @@ class Generator(TrieScorer):
 
     def total_loss(self, forced: Pass) -> Tensor:
         return sum((loss(self, forced) for loss in self.losses), forced.loss.sum())
+
+    def _number_nodes(self) -> None:
+        """Number the nodes in the order of their first items, since the trie's own numbers move as it grows."""
+        numbers, distinct = pd.factorize(self.trie.paths[:, 1:].cpu().numpy().ravel())
+        self.register_buffer("nodes", torch.tensor(numbers, device=self.device).view(-1, self.levels), persistent=False)
+        for encoding in self._hooks:
+            encoding.grow(len(distinct))
 
     def _stream(self, x: Tensor) -> Tensor:
         """T5 keeps its residual stream in float32; the item-causal form does not need to."""

@@ -1,8 +1,30 @@
 """The places at which a position encoding can act on the generator."""
 
+from dataclasses import dataclass
+
 from torch import Tensor, nn
 
 from trierec.config.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Slots:
+    """What is known about the items that the encoder reads. Padding and a user's token look like item 0.
+
+    Attributes:
+        codes: The semantic IDs, `[batch, slots, levels]`.
+        nodes: The number of the trie's node at which each token stands, `[batch, slots, levels]`. Numbers count from
+            0, leave out the root, and stay the same when items are added.
+        times: Seconds since the window's first event, `[batch, slots]`. The target's time is never known.
+        positions: As for `Encoding.encoder_input`.
+        shared: As for `Encoding.attention_bias`.
+    """
+
+    codes: Tensor
+    nodes: Tensor
+    times: Tensor
+    positions: Tensor
+    shared: Tensor
 
 
 class Encoding(nn.Module):
@@ -18,6 +40,17 @@ class Encoding(nn.Module):
     def __init__(self, settings: ModelSettings, levels: int) -> None:
         super().__init__()
         self.levels = levels
+
+    def grow(self, nodes: int) -> None:
+        """Make room for this many nodes. It is called when the generator is built, and whenever items are added."""
+
+    def history_input(self, tokens: Tensor, slots: Slots) -> Tensor:
+        """`encoder_input` for an encoding that reads nodes or times."""
+        return self.encoder_input(tokens, slots.positions)
+
+    def history_bias(self, slots: Slots) -> Tensor | None:
+        """`attention_bias` for an encoding that reads nodes or times."""
+        return self.attention_bias(slots.shared)
 
     def encoder_input(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """Change the history's embeddings, `[batch, slots, levels, width]`.
