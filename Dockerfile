@@ -10,7 +10,7 @@ RUN python -m venv --upgrade-deps /opt/trierec \
     && pip install --no-cache-dir --index-url "$TORCH_INDEX" --constraint constraints.txt torch==2.13.0
 COPY pyproject.toml README.md LICENSE ./
 COPY src ./src
-RUN pip install --no-cache-dir --constraint constraints.txt .
+RUN pip install --no-cache-dir --constraint constraints.txt '.[all]'
 
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --user-group --create-home trierec \

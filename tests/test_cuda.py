@@ -1,4 +1,6 @@
-"""Training and answering on a real GPU. Without one, all of these are skipped."""
+"""Training and answering on a real GPU. Without one, all of these are skipped unless another device is named."""
+
+import os
 
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ import torch
 from trierec import Recommender
 from trierec.config.methods import METHODS
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device")
+DEVICE = os.environ.get("TRIEREC_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else None)
+pytestmark = pytest.mark.skipif(DEVICE is None, reason="There is no CUDA device")
 
 SETTINGS = shops.TINY | {"training.precision": "auto", "model.width": 32}
 RECIPES = {
@@ -31,18 +34,18 @@ def no_text_encoder(monkeypatch):
 
 def trained(recipe):
     preset, method, settings = RECIPES[recipe]
-    return Recommender(preset, method, 0, SETTINGS | settings, device="cuda").fit(shops.planted(), shops.catalogue())
+    return Recommender(preset, method, 0, SETTINGS | settings, device=DEVICE).fit(shops.planted(), shops.catalogue())
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_model_learns_on_the_gpu_and_scores_the_same_on_a_cpu(recipe, tmp_path):
     model = trained(recipe)
-    assert {each.device.type for each in model._trained.ensemble.scorers.values()} == {"cuda"}
+    assert {each.device.type for each in model._trained.ensemble.scorers.values()} == {torch.device(DEVICE).type}
     # Of 40 items, chance would put the next one among the first five an eighth of the time.
     assert model.evaluate()["recall@5"].iloc[0] > 0.5
     model.save(tmp_path / "model")
     users, expected = [f"u{user}" for user in range(20)], None
-    for each in (model, *(Recommender.load(tmp_path / "model", device=device) for device in ("cuda", "cpu"))):
+    for each in (model, *(Recommender.load(tmp_path / "model", device=device) for device in (DEVICE, "cpu"))):
         found = each.recommend(users, k=3, exact=True)
         expected = found if expected is None else expected
         np.testing.assert_allclose(found["score"], expected["score"], rtol=0.01, atol=0.01)

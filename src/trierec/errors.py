@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from importlib.util import find_spec
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,6 +18,14 @@ class StorageError(TrieRecError):
 
 class ReadOnlyError(StorageError):
     """A model's folder may not be written to."""
+
+
+def require_extra(extra: str, module: str, what: str) -> None:
+    """Refuse to go on without a module that only one of the package's extras installs."""
+    if find_spec(module) is None:
+        raise TrieRecError(
+            f"{what} needs {module}, which comes with trierec[{extra}]. In a checkout, run: pip install '.[{extra}]'"
+        )
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

@@ -50,7 +50,7 @@ class Recommender(QueryMethods):
     Args:
         preset: `default`, `generative` or `paper`.
         model: A method of the paper, such as `tiger+trierec` or `sasrec`. The preset then sets only size and budget.
-        seed: The same seed gives the same model on the same machine.
+        seed: The same seed gives the same model on the same CPU. On a GPU, rounding differs from run to run.
         settings: Changes to the preset, such as `{"training.epochs": 20}`.
         device: `auto`, `cpu`, `cuda`, or one GPU of several, such as `cuda:1`.
         progress: Called with a task's name, the units done and the units in all. Unset, a notebook shows a bar.

@@ -1,5 +1,9 @@
 """One self-contained HTML page about a model."""
 
-from trierec.report.page import write_report
+from trierec.errors import require_extra
+
+require_extra("report", "matplotlib", "The report")
+
+from trierec.report.page import write_report  # noqa: E402
 
 __all__ = ["write_report"]

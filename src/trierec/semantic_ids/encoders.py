@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trierec.cores import thread_pool
-from trierec.errors import TrieRecError
+from trierec.errors import TrieRecError, require_extra
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,8 @@ def open_encoder(encoder: str, revision: str | None, device: str, many: bool, id
     Args:
         many: Whether there are enough texts to repay preparing PyTorch for them.
     """
+    if encoder != ENGLISH:
+        require_extra("encoders", "sentence_transformers", "This text encoder")
     load = _in_onnx if encoder == ENGLISH else partial(_in_pytorch, device=device, many=many)
     try:
         if folder := folder_of(encoder):

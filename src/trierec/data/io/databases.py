@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -13,7 +14,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from trierec.data.cells import is_text, tidy
-from trierec.errors import TrieRecError
+from trierec.errors import TrieRecError, require_extra
 
 # A password with a bare @, / or # does not match, so no driver gets to quote a part of one as a host or a port.
 _POSTGRESQL = r"postgres(?:ql)?(?:\+\w+)?(://(?:[^@/#?]*@)?(?:[^@/#?:\[]*|\[[\w:]+\])(?::\d+)?/[^@#]*)#(.*\S.*)"
@@ -97,19 +98,21 @@ class Database:
 
     @contextmanager
     def _connected(self, *, write: bool) -> Iterator[Any]:
-        import psycopg
-
         connection: Any
+        driver: Any = sqlite3
+        if self.kind != "SQLite":
+            require_extra("postgres", "psycopg", "PostgreSQL")
+            driver = import_module("psycopg")
         try:
             if self.kind == "SQLite":
                 path = Path(self.address).expanduser().absolute()
                 connection = sqlite3.connect(f"{path.as_uri()}?mode={'rwc' if write else 'ro'}", 30, uri=True)
             else:
-                connection = psycopg.connect(self.address, **{} if "connect_timeout" in self.address else _PATIENCE)
+                connection = driver.connect(self.address, **{} if "connect_timeout" in self.address else _PATIENCE)
                 connection.read_only = not write
             with closing(connection):
                 yield connection
-        except (sqlite3.Error, psycopg.Error, UnicodeError) as error:
+        except (driver.Error, UnicodeError) as error:
             reason = str(error).strip().partition("\n")[0]
             for secret in (found[1] or found[2] for found in _PASSWORD.finditer(self.address)):
                 reason = reason.replace(secret, "***").replace(unquote(secret), "***")
