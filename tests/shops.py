@@ -75,6 +75,7 @@ def embed_by_hash(monkeypatch):
         return np.array([np.random.default_rng(zlib.crc32(text.encode())).random(8) for text in texts], np.float32)
 
     monkeypatch.setattr("trierec.semantic_ids.content.embed_texts", embed)
+    monkeypatch.setattr("trierec.search.meaning.embed_once", lambda *_: np.zeros(8, np.float32))
     monkeypatch.setattr("trierec.model.new_items.embed_texts", embed)
     return asked
 

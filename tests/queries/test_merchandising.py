@@ -53,12 +53,13 @@ def test_asking_for_a_few_items_at_a_time_gives_the_list_that_all_scores_give(se
 
 
 @pytest.mark.parametrize("rules", RULES, ids=str)
-@pytest.mark.parametrize("query", ["recommend", "similar", "bought_together", "rerank", "trending"])
+@pytest.mark.parametrize("query", ["recommend", "similar", "bought_together", "rerank", "search", "trending"])
 def test_pages_neither_repeat_nor_skip(model, query, rules):
     arguments = {
         "recommend": {"user": "u1"},
         "rerank": {"items": [f"i{n}" for n in range(40)], "user": "u1"},
         "trending": {},
+        "search": {"query": "thing", "user": "u1"},
     }.get(query, {"items": ["i3"]}) | rules
     whole = getattr(model, query)(k=12, **arguments)
     pages = pd.concat([getattr(model, query)(k=4, offset=offset, **arguments) for offset in (0, 4, 8)])

@@ -72,7 +72,7 @@ def test_pages_of_the_mix_neither_repeat_nor_skip(model, rules):
 def test_other_shelves_and_a_list_with_nothing_new_are_not_limited(model):
     free = model.recommend(user="u1", k=60, max_repeats=60)["item_id"].tolist()
     own = model.buy_again(["u1"])["item_id"].tolist()
-    assert model.rerank(free, user="u1")["item_id"].tolist() == free
+    assert set(model.rerank(free, user="u1", k=10)["item_id"]) == set(free[:10])
     assert model.recommend(user="u1", allow=own)["item_id"].tolist() == own
     assert len(own) == 10
 

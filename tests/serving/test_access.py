@@ -13,6 +13,7 @@ SECRET = "0123456789abcdef" * 4
 FULL, READ = {"X-API-Key": "full"}, {"X-API-Key": "read"}
 PRIVATE = ["Cost per item", "Price (wholesale)", "last_event"]
 LISTS = {name: {"items": ["i1"]} if name in ("similar", "bought-together", "rerank") else {} for name in QUERIES}
+LISTS["search"] = {"query": "thing 17"}
 del LISTS["audience"]
 
 
@@ -133,7 +134,7 @@ def test_a_public_caller_cannot_reach_a_removed_item(folder):
     for headers in (READ, token(user)):
         for route, body in LISTS.items():
             reply = client.post(
-                f"/{route}", json=asked | ({"items": ["i17", "i18"]} if body else {}), headers=headers
+                f"/{route}", json=asked | ({"items": ["i17", "i18"]} if "items" in body else body), headers=headers
             ).json()
             assert not any(
                 "number 17" in str(each) or "i17" in (each["item_id"], *each["because"]) for each in reply["items"]

@@ -69,6 +69,18 @@ def page(browser):
     assert errors == []
 
 
+def test_the_search_box_fills_a_shelf_and_keeps_the_words_as_text(page, url):
+    page.goto(f"{url}/open/")
+    settle(page)
+    page.fill("#words", "thnig number 17")
+    expect(page.locator("#search li").first).to_contain_text("Thing number 17")
+    page.fill("#words", "<qzxv>")
+    page.press("#words", "Enter")
+    expect(page.locator("#search p")).to_have_text("No item matches these words.")
+    page.fill("#words", "")
+    expect(page.locator("#search")).to_be_hidden()
+
+
 def settle(page):
     expect(page.locator("#trending li").first).to_be_visible()
     expect(page.locator("[aria-busy=true]")).to_have_count(0)

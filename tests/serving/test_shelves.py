@@ -63,11 +63,7 @@ def test_the_audience_and_the_flag_of_earlier_purchases(client, shop):
     users = client.post("/audience", json={"item_id": "i10", "k": 5}).json()["items"]
     assert [each["user_id"] for each in users] == shop.audience("i10", 5)["user_id"].tolist()
     items = client.post("/rerank", json={"items": ["i4", "i3", "what"], "history": ["i3"]}).json()["items"]
-    assert [(each["item_id"], each["bought_before"]) for each in items] == [
-        ("i4", False),
-        ("i3", True),
-        ("what", False),
-    ]
+    assert {each["item_id"]: each["bought_before"] for each in items} == {"i4": False, "i3": True, "what": False}
 
 
 @pytest.mark.parametrize(

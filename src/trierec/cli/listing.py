@@ -15,6 +15,9 @@ from trierec.errors import TrieRecError
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
 
+ARGUMENT = "argument"
+"""The flag of a field that is typed without one."""
+
 
 @dataclass(frozen=True)
 class Form:
@@ -30,6 +33,9 @@ class Form:
         flag = self.flag or f"--{name.replace('_', '-')}"
         if self.kind is bool and default is not False and not self.flag:
             flag = f"{flag}/--no-{flag[2:]}"
+        if self.flag == ARGUMENT:
+            argument = Annotated[self.kind, typer.Argument(metavar=self.metavar, help=help)]  # type: ignore[name-defined]
+            return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=argument)
         help = f"{help} Repeatable." if get_origin(self.kind) is list else help
         annotation = Annotated[self.kind | None, typer.Option(flag, metavar=self.metavar, help=help)]  # type: ignore[name-defined]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -70,6 +76,7 @@ def _assignment(text: str) -> tuple[str, int | None]:
 
 
 _FORMS = {
+    "query": Form(list[str], "WORDS...", " ".join, ARGUMENT),
     "user": Form(str, "ID"),
     "history": Form(list[str], "ID"),
     "context": Form(list[str], "COLUMN=VALUE", _context),

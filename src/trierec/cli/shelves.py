@@ -130,8 +130,8 @@ def _answer(name: str, folder: Path, device: str, out: str | None, arguments: di
         else:
             rows, unknown = model.query_to_file(out, name, **arguments)
     if unknown:
-        whom = f"{unknown:,} of the users" if "users" in arguments else "the user"
-        print(f"Nothing is known of {whom}; they get recently popular items.", file=sys.stderr)
+        whom = f"{unknown:,} of the users; they get" if "users" in arguments else "the user; the list favours"
+        print(f"Nothing is known of {whom} recently popular items.", file=sys.stderr)
     if not rows and "titles" not in arguments:
         print("No user is left for this page.", file=sys.stderr)
     if out is not None:

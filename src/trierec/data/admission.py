@@ -1,11 +1,13 @@
 """New events for a trained model, from Python, HTTP, a frame or a file."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from trierec.config.reading import ReadingSettings
 from trierec.data.catalogues import titled, typed_column
@@ -13,11 +15,15 @@ from trierec.data.columns import ROLES
 from trierec.data.events import Events
 from trierec.data.ids import read_id
 from trierec.data.io.tables import Source
-from trierec.data.mappings import Mappings, plain
+from trierec.data.mappings import Mappings, are_own, plain
 from trierec.data.rows import Rows
 from trierec.data.sieve import STEP, Labels
+from trierec.errors import TrieRecError
 
 Cells = dict[str, dict[str, Any]]
+
+FEW_ROWS = 100
+"""A frame of up to so many rows with nothing but events' own columns is read as mappings, which is far quicker."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,12 @@ def admit(source: Source | Sequence[Mapping[str, Any]], settings: ReadingSetting
     Raises:
         TrieRecError: A field or column is missing or unreadable.
     """
+    is_small = isinstance(source, pd.DataFrame) and 0 < len(source) <= FEW_ROWS and source.index.names == [None]
+    if is_small and are_own(names := tuple(source.columns.tolist()), settings):  # type: ignore[union-attr]
+        # What is wrong with a column is better said of the column.
+        with suppress(TrieRecError):
+            cells_by_row = source.to_numpy(object).tolist()  # type: ignore[union-attr]
+            return admit([dict(zip(names, row, strict=True)) for row in cells_by_row], settings, now)
     cells: Callable[[set[str] | None], Cells]
     if isinstance(source, list | tuple):
         mappings = Mappings(source, settings)

@@ -215,6 +215,13 @@ class IdIndex:
     def __len__(self) -> int:
         return self._size
 
+    def extended(self, ids: pd.Series) -> "IdIndex":
+        """Return the index of the known IDs followed by some new ones."""
+        other = IdIndex(ids)
+        other._positions = self._positions | {id: self._size + place for id, place in other._positions.items()}
+        other._size += self._size
+        return other
+
     def find(self, ids: Iterable[object]) -> np.ndarray:
         """Return the position of each ID as int64, or -1 for one that is unknown or missing."""
         if isinstance(ids, pd.Series | pd.Index | np.ndarray) and len(ids) >= _VECTORISE_FROM:

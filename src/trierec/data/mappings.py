@@ -165,6 +165,12 @@ class Mappings:
         return cells
 
 
+def are_own(names: tuple[str, ...], settings: ReadingSettings) -> bool:
+    """Tell whether each of some names is another of an event's own fields, its context columns or its attributes."""
+    own, tokens = _fields(names, _named_columns(settings)).values(), set(map(key, settings.token_columns))
+    return len(set(names)) == len(names) and all(name in own or key(name) in tokens for name in names)
+
+
 @lru_cache(256)
 def _fields(names: tuple[str, ...], named: tuple[str | None, ...]) -> dict[str, str]:
     """Return the name under which an event has each of its own fields: the log's, that field's, or a usual one."""

@@ -15,10 +15,10 @@ from trierec.data.times import to_seconds
 logger = logging.getLogger(__name__)
 
 
-def extend_ids(known: pd.Series, given: pd.Series) -> pd.Series:
-    """Append the IDs that are new. Integers become text only if a new ID needs it."""
+def extend_ids(known: pd.Series, given: pd.Series, index: IdIndex | None = None) -> pd.Series:
+    """Append the IDs that are new. Integers become text only if a new ID needs it. `index` is that of `known`."""
     distinct = pd.Series(given.unique())
-    new = distinct[IdIndex(known).find(distinct) < 0]
+    new = distinct[(IdIndex(known) if index is None else index).find(distinct) < 0]
     if new.empty:
         return known
     if known.empty:

@@ -1,8 +1,9 @@
 """Every user's events in a model's numbers: arrays for those that it has read in bulk, and live ones beside them."""
 
 import math
-from collections.abc import Callable, Iterable, KeysView
+from collections.abc import Callable, Iterable, KeysView, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from trierec.data.guests import guest_numbers
 from trierec.data.ids import IdIndex, id_text, same_type
 from trierec.data.sequences import Sequences
 from trierec.evidence.voters import Voters
+from trierec.model.appending import BYTES, appended
 from trierec.model.meanings import ROW, Meanings, State
 from trierec.model.tokens import Tokens
 from trierec.ranking.ensemble import Ensemble
@@ -21,11 +23,15 @@ from trierec.record.keys import LIVE, Coded, numbers, stated_times
 from trierec.record.people import People
 from trierec.record.record import Record, are_barred
 from trierec.scorers.timeline import Counted
+from trierec.search.clicks import Clicks
 
 NO_ROWS = np.zeros(0, ROW)
 T = TypeVar("T")
 
-_SAME_MOMENT = 5e-7
+MANY = 300
+"""From this many live events on, those that simply follow their users' are appended all at once."""
+
+_SAME_MOMENT, _SHORT = 5e-7, 200
 
 
 class Table(NamedTuple):
@@ -44,6 +50,7 @@ class Histories:
         first: The users who get the first numbers. Their IDs' type is that of all, as far as it can be.
 
     Attributes:
+        clicks: What users chose after the words that they typed.
         changes: Grows with each change.
         have_weights: Whether some of the model's weights belong to single users.
     """
@@ -66,7 +73,12 @@ class Histories:
         self._numbers = dict(zip(names.tolist(), range(len(names)), strict=True))
         users, rows = codes[len(first) :][known.users.codes], self.rows(known.events, known.items, items)
         rows["imported"], order = known.sources != LIVE, np.flatnonzero(rows["item"] >= 0)
-        order = order[np.argsort(rows["time"][order], kind="stable")]
+        order, self.clicks = order[np.argsort(rows["time"][order], kind="stable")], Clicks()
+        if known.events["query"].null_count < len(rows):
+            queries = Coded.of(known.events["query"])
+            some = (queries.codes >= 0) & (rows["item"] >= 0) & (rows["state"] == State.LIKED)
+            said = (Coded(each.codes[some], each.names) for each in (queries, known.users))
+            self.clicks = Clicks.of(*said, items=rows["item"][some], times=rows["time"][some])  # type: ignore[misc]
         order = _grouped(order, users)
         self._rows, users = rows.take(order), users[order]
         self._rows["state"] = self.meanings.states(self._rows, users)
@@ -87,6 +99,7 @@ class Histories:
         other._live, other._merged = {user: rows.copy() for user, rows in self._live.items()}, dict(self._merged)
         other._derived, other._unsettled = dict(self._derived), set()
         other._voters, other.tokens = self._voters and self._voters.copy(), self.tokens.copy()
+        other.clicks = self.clicks.copy()
         return other
 
     def rows(self, events: Events, ids: Coded, items: IdIndex) -> np.ndarray:
@@ -197,9 +210,9 @@ class Histories:
         return found
 
     def add(
-        self, users: Iterable[str], rows: np.ndarray, offsets: np.ndarray, reach: int
+        self, users: Sequence[str], rows: np.ndarray, offsets: np.ndarray, reach: int
     ) -> tuple[Counted, np.ndarray]:
-        """Take in events one by one, so that it does not matter how they are batched.
+        """Take in events. It does not matter how they are batched.
 
         Args:
             offsets: The seconds by which each event's zone is ahead of UTC.
@@ -208,16 +221,49 @@ class Histories:
         Returns:
             The positive ones among the new events, to be counted, and marks on all new events.
         """
+        persons, table = {user: self.person(user) for user in dict.fromkeys(users)}, self.meanings.table
+        named, new, first = [persons[user] for user in users], np.zeros(len(rows), dtype=bool), None
+        if len(rows) >= MANY:
+            codes, distinct = pd.factorize(np.array(named, object))
+            skew = 1 + float(abs(offsets).max())
+            first = appended(list(map(self._own, distinct)), codes, rows, skew, table["returns"], reach)
+            self._live |= {distinct[user]: own for user, own in first.histories.items()}
+            new |= first.taken
+        taken, places = self._add_each(named, rows, offsets, reach, new)
+        if first is not None:
+            places, shift = np.append(places, first.numbers), len(taken.items)
+            parts = (taken, replace(first.counted, places=first.counted.places + shift))
+            taken = Counted(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
+            taken, places = taken[places.argsort()], np.sort(places)
+        liking, own = [named[each] for each in places.tolist()], rows.take(places)
+        context = self.tokens.of_events(own["context"], liking, slice(None))
+        taken = replace(taken, types=table["type"][own["name"]], context=context)
+        self.changes += 1
+        if self._voters is not None:
+            self._voters.add(self._voters.slots(liking), taken.items[taken.places], taken.times)
+        self._revise_voters()
+        return taken, new
+
+    def _add_each(
+        self, persons: Sequence[str], rows: np.ndarray, offsets: np.ndarray, reach: int, new: np.ndarray
+    ) -> tuple[Counted, np.ndarray]:
+        """Take in the events that `new` does not mark yet, and mark the new ones.
+
+        Returns:
+            The positive ones, still without their types and tokens, and the place of each among `rows`.
+        """
         flat: list[int] = []
         counted: list[float] = []
-        liking: list[str] = []
-        new, table = np.zeros(len(rows), dtype=bool), self.meanings.table
-        kinds, returning = table["type"].tolist(), table["returns"].tolist()
-        for number, (user, row, offset) in enumerate(zip(users, rows.tolist(), offsets.tolist(), strict=True)):
-            time, stated, item, context, quantity, state, _, name = row
-            own = self._own(person := self.person(user))
-            alike = self._telling(own[own["item"] == item], time, stated, offset).tolist()
-            if (same := _same_event(alike, row, offset)) is not None:
+        returning, liked, waiting = self.meanings.table["returns"].tolist(), int(State.LIKED), np.flatnonzero(~new)
+        for number, row, offset in zip(
+            waiting.tolist(), rows.take(waiting).tolist(), offsets[waiting].tolist(), strict=True
+        ):
+            time, stated, item, _, quantity, state, _, name = row
+            own = self._own(person := persons[number])
+            # Most histories are short, and a list is quicker than an array for those.
+            had = own["item"].tolist() if len(own) < _SHORT else own["item"]
+            alike = self._telling(own[own["item"] == item], time, stated, offset).tolist() if item in had else []
+            if alike and (same := _same_event(alike, row, offset)) is not None:
                 if same[7] == 0 and name:
                     # The event has come again with its type, which takes the place of the unknown one.
                     own = own.copy()
@@ -225,30 +271,36 @@ class Histories:
                     self._settle(person, own)
                 continue
             new[number], place = True, len(own)
-            if place and time < own["time"][-1]:
+            if place and time < own.item(-1)[0]:
                 place = int(own["time"].searchsorted(time, "right"))
             grown = _inserted(own, place, row, person in self._live)
-            if quantity < 0 or returning[name] or any(each[4] < 0 or returning[each[7]] for each in alike):
+            if quantity < 0 or returning[name] or (alike and any(each[4] < 0 or returning[each[7]] for each in alike)):
                 state = self._settle(person, grown.copy())["state"][place]
             else:
                 self._live[person] = grown
-            if state == State.LIKED:
-                before = own["item"][:place][own["state"][:place] == State.LIKED][-reach:].tolist()
-                earlier = [each[0] for each in alike if each[5] == State.LIKED and each[0] <= time]
+            if state == liked:
+                near, states = slice(max(place - reach, 0), place), own["state"]
+                if isinstance(had, list) and min(states[near].tolist(), default=liked) == liked:
+                    before = had[near]
+                else:
+                    before = own["item"][:place][states[:place] == liked][-reach:].tolist()
+                earlier = alike and [each[0] for each in alike if each[5] == liked and each[0] <= time]
                 flat += before
-                counted += len(flat), len(before), earlier[-1] if earlier else math.nan, time, kinds[name], context
+                counted += len(flat), len(before), earlier[-1] if earlier else math.nan, time, number
                 flat.append(item)
-                liking.append(person)
-        self.changes += 1
-        types = (np.int64, np.int64, np.float64, np.float64, np.int8, np.int64)
-        *columns, contexts = (np.array(counted[column :: len(types)], kind) for column, kind in enumerate(types))
-        taken = Counted(
-            np.array(flat, np.int64), *columns, context=self.tokens.of_events(contexts, liking, slice(None))
-        )  # type: ignore[misc]
-        if self._voters is not None:
-            self._voters.add(self._voters.slots(liking), taken.items[taken.places], taken.times)
-        self._revise_voters()
-        return taken, new
+        kinds = (np.int64, np.int64, np.float64, np.float64, np.int64)
+        places, depths, previous, times, own = (np.array(counted[at::5], kind) for at, kind in enumerate(kinds))
+        blank = np.zeros(len(own), np.int8), np.zeros((len(own), 0), np.int64)
+        return Counted(np.array(flat, np.int64), places, depths, previous, times, *blank), own
+
+    def note_queries(self, users: Iterable[str], rows: np.ndarray, queries: Iterable[str | None]) -> None:
+        """Take in the words that led to some events."""
+        events = zip(queries, users, rows[["item", "time", "state"]].tolist(), strict=True)
+        self.clicks.add(
+            (query, self.person(user), item, time)
+            for query, user, (item, time, state) in events
+            if query and state == State.LIKED
+        )
 
     def describe(self, attributes: Attributes) -> None:
         """Take in users' attributes."""
@@ -279,9 +331,11 @@ class Histories:
                 self._settle(target, both[np.argsort(both["time"], kind="stable")])
                 self._merged[user], self._live[user] = target, NO_ROWS
                 self.tokens.merge(user, target)
+                self.clicks.merge(user, target)
         if people.erasures:
             self._people, self._derived = self._people.joined(People(erasures=people.erasures)), {}
             self.tokens.erase(people)
+            self.clicks = self.clicks.without(people.erased_until)
             names = np.array([*self._numbers, *self._live, *self._merged], object)
             until = people.erased_until(names)
             for user, time in zip(names[until > -np.inf].tolist(), until[until > -np.inf].tolist(), strict=True):
@@ -374,6 +428,7 @@ def _inserted(own: np.ndarray, place: int, row: tuple, is_live: bool) -> np.ndar
     count, room = len(own), own.base
     if not (is_live and place == count and isinstance(room, np.ndarray) and len(room) > count):
         room = np.empty(count + 2 + count // 2, ROW)
-        room[:place], room[place + 1 : count + 1] = own[:place], own[place:]
+        target, source = room.view(BYTES), own.view(BYTES)
+        target[:place], target[place + 1 : count + 1] = source[:place], source[place:]
     room[place] = row
     return room[: count + 1]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -156,13 +157,18 @@ class Shop:
         model, users = self.model, Coded.of(events["user_id"])
         rows = model.histories.rows(events, Coded.of(events["item_id"]), model.stock.index)
         kept = (rows["item"] >= 0) & ~model.histories.are_barred(events)
-        offsets, reach = np.nan_to_num(numbers(events, "utc_offset"))[kept], model.settings.evidence.reach
+        offsets, reach = (
+            np.where(np.isnan(zones := numbers(events, "utc_offset")), 0, zones)[kept],
+            model.settings.evidence.reach,
+        )
         statuses, rows = model.statuses, rows[kept]
-        counted, new = model.histories.add(users.names[users.codes[kept]].tolist(), rows, offsets, reach)
+        counted, new = model.histories.add(named := users.names[users.codes[kept]].tolist(), rows, offsets, reach)
+        if events["query"].null_count < len(events):
+            model.histories.note_queries(compress(named, new), rows[new], events["query"].to_numpy()[kept][new])
         model.ensemble.observe(counted)
         model.activity.observe(counted)
         model.activity.newest = float(rows["time"][new].max(initial=model.activity.newest))
-        if (statuses[counted.items[counted.places][~counted.repeated]] == Status.UNLISTED).any():
+        if (statuses[counted.items[counted.places][~counted.repeated]] == int(Status.UNLISTED)).any():
             self.model = replace(model)
         self._live_events += len(events)
         names = events["event"].drop_null().unique().to_pylist() if events["event"].null_count < len(events) else []

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 QUERIES = {
     "recommend": ("trierec.queries.recommend:Recommend", "Recommend items for users or histories."),
+    "search": ("trierec.queries.search:Search", "Find items by words, in the order of a user."),
     "buy-again": ("trierec.queries.buy_again:BuyAgain", "List the past purchases that a user may want again."),
     "similar": ("trierec.queries.similar:Similar", "List the items that are most like each given one."),
     "bought-together": ("trierec.queries.together:BoughtTogether", "List what is bought with an item or a cart."),

@@ -42,7 +42,7 @@ class Explanation:
 
     def sentence(self, first: object) -> str:
         """Return the reason, such as "often follows X", given the name of the first item. No reason is empty text."""
-        return self.relation if self.relation in (SEEN, BOUGHT, POPULAR, "") else f"{self.relation} {first}"
+        return f"{self.relation} {first}" if len(self.items) and self.relation not in (SEEN, BOUGHT) else self.relation
 
 
 def explain_to(predictor: Predictor, query: Query, items: np.ndarray) -> list[Explanation]:

@@ -92,6 +92,16 @@ class QueryMethods:
         """
         return self.query_to_file(path, "recommend", users=users, k=k, histories=histories, **options)
 
+    def search(self, query: str, user: object = None, k: int = 10, **options: Unpack[Options]) -> pd.DataFrame:
+        """Return `item_id`, `score` and `rank`: the items that some words point to, in the order of one user.
+
+        Spelling, meaning and what others chose after such words all count. If nothing matches, the frame is empty.
+
+        Args:
+            query: The words, of up to 200 characters.
+        """
+        return self.query("search", query=query, user=user, k=k, **options)
+
     def similar(
         self, items: Iterable, k: int = 10, *, user: object = None, together: bool = False, **options: Unpack[Options]
     ) -> pd.DataFrame:
@@ -127,14 +137,20 @@ class QueryMethods:
         user: object = None,
         history: Iterable | None = None,
         k: int | None = None,
+        *,
+        order_weight: float = 1,
         **options: Unpack[Options],
     ) -> pd.DataFrame:
         """Return `item_id`, `score` and `rank`: a list, such as search results, in the best order for one user.
 
-        Seen items stay unless `exclude_seen` is set. Items that the catalogue lacks come last, with no score. If
-        nothing is known of the user, the order is by recent popularity, and `attrs["fallback"]` is true.
+        The list's own order, the user's dealings with its items and the model all count. Seen items stay unless
+        `exclude_seen` is set. Items that the catalogue lacks keep a fair place, with no score. If nothing is known of
+        the user, recent popularity stands in for the model, and `attrs["fallback"]` is true.
+
+        Args:
+            order_weight: From 0 to 1, how much the list's own order counts. Give 0 if it is by chance.
         """
-        return self.query("rerank", items=items, user=user, history=history, k=k, **options)
+        return self.query("rerank", items=items, user=user, history=history, k=k, order_weight=order_weight, **options)
 
     def trending(self, k: int = 10, *, user: object = None, **options: Unpack[Options]) -> pd.DataFrame:
         """Return `item_id`, `score` and `rank`: the items with the largest share of the recent events."""

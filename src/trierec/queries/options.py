@@ -112,18 +112,20 @@ def read_page(predictor: Predictor, request: ListRequest) -> Page:
     """
     model, visible = predictor.model, VisibleColumns(predictor, request.public_columns)
     seen_by = defaultdict(lambda: visible, {name: VisibleColumns(predictor) for name in request.shops_fields})
-    allow = None if request.allow is None else read_ids(request.allow, "allow")
-    # It is read again for the items that follow a list, and a generator can be read only once.
+    # A query may read these and the pins again, and a generator can be read only once.
+    request.allow = None if request.allow is None else read_ids(request.allow, "allow")
     request.deny = None if request.deny is None else read_ids(request.deny, "deny")
-    mask = predictor.mask(None, allow, request.deny)
+    mask = predictor.mask(None, request.allow, request.deny)
     if request.where is not None:
         mask = seen_by["where"].matches(request.where) & (model.active if mask is None else mask)
     diversity = 0.0 if request.diversity is None else request.diversity
-    require(_is_number(diversity) and 0 <= diversity <= 1, "diversity", diversity, "a number from 0 to 1")
+    require(is_number(diversity) and 0 <= diversity <= 1, "diversity", diversity, "a number from 0 to 1")
     if diversity and model.ensemble.codes is None:
         raise TrieRecError(f"Diversity uses the branches of a trie, which {model.name} lacks. Use max_per.")
     columns: Any = [request.columns] if isinstance(request.columns, str) else request.columns
     require(isinstance(columns, Iterable | None), "columns", columns, "a list of the catalogue's columns")
+    if request.pin is not None and not isinstance(request.pin, Mapping):
+        request.pin = read_ids(request.pin, "pin")
     pins, unknown = _pins(predictor, request.pin)
     is_whole_list = request.k is None and type(request).model_fields["k"].default is None
     k = MOST_ITEMS if is_whole_list else min(whole(request.k, "k", 1), MOST_OFFSET)
@@ -169,7 +171,8 @@ def _time(predictor: Predictor, at: object) -> float:
         raise TrieRecError(f"at must be one time, such as '2026-03-01T12:00:00Z' or Unix seconds. {error}") from None
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
+    """Tell whether an argument is a number, and no truth value."""
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
@@ -184,7 +187,7 @@ def _boosts(visible: VisibleColumns, given: Any) -> np.ndarray | None:
     for rule in (vars(each) if isinstance(each, Boost) else each for each in rules):
         require(isinstance(rule, Mapping) and set(rule) == {"where", "factor"}, "boost", rule, example)
         factor = rule["factor"]
-        require(_is_number(factor) and 0 < factor <= 1e30, "A boost's factor", factor, "above 0 and at most 1e30")
+        require(is_number(factor) and 0 < factor <= 1e30, "A boost's factor", factor, "above 0 and at most 1e30")
         boosts.append((math.log(factor), visible.matches(rule["where"])))
     return sum(step * matches for step, matches in boosts) if boosts else None  # type: ignore[return-value]
 
@@ -193,7 +196,7 @@ def _valued(
     predictor: Predictor, visible: VisibleColumns, request: ListRequest, boosts: np.ndarray | None
 ) -> np.ndarray | None:
     weight, active = 1 if request.value_weight is None else request.value_weight, predictor.model.active
-    require(_is_number(weight) and 0 <= weight <= 1, "value_weight", weight, "a number from 0 to 1")
+    require(is_number(weight) and 0 <= weight <= 1, "value_weight", weight, "a number from 0 to 1")
     if request.value is None:
         return boosts
     name = (price_column(visible.names) if request.value == "price" else None) or request.value

@@ -1,7 +1,7 @@
 """From requests in the caller's IDs to recommendations, several at a time."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,11 +25,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Answer:
-    """Up to k `item_num`s, best first. With `fallback`, nothing was known, and they are the recently popular."""
+    """Up to k `item_num`s, best first. With `fallback`, nothing was known, and they are the recently popular.
+
+    Attributes:
+        unranked: The IDs that stand between them though no catalogue has them, each after its place from 0.
+    """
 
     items: np.ndarray
     scores: np.ndarray
     fallback: bool
+    unranked: tuple[tuple[int, Any], ...] = ()
+
+    @property
+    def places(self) -> np.ndarray:
+        """The place of each of `items`, from 0."""
+        places = np.arange(len(self.items) + len(self.unranked))
+        return np.delete(places, [place for place, _ in self.unranked]) if self.unranked else places
 
     def __getitem__(self, places: slice) -> "Answer":
         return Answer(self.items[places], self.scores[places], self.fallback)
@@ -163,9 +174,36 @@ class Predictor:
         return [
             Answer(*next(ranked), False)
             if ranker.reads(query)
-            else Answer(*top_of(self.trending(), query.k, self._passing(query)), True)
+            else Answer(*top_of(self.trending(), query.k, self.passing(query)), True)
             for query in queries
         ]
+
+    def scores_of(self, query: Query, items: np.ndarray, most: int | None = None) -> np.ndarray | None:
+        """Return the model's scores of some items on offer, each with all its evidence; None if it knows nothing.
+
+        Args:
+            most: Of more items than this, only the model's best are told apart; the rest get the last one's score.
+        """
+        if not (ranker := self.model.ensemble.ranker).reads(query):
+            return None
+        mask, scores = np.zeros_like(self.model.active), np.full(len(self.model.active), np.nan)
+        mask[items] = True
+        if len(items):
+            k = min(len(items), most or len(items))
+            asked = replace(query, mask=mask, blocked=NOTHING, k=k, among=np.sort(items[:k]))
+            ((found, values),) = ranker.top([asked])
+            scores[found] = values
+        return np.nan_to_num(scores[items], nan=np.nanmin(scores[items], initial=0))
+
+    def log_trend(self) -> np.ndarray:
+        """Return the logarithm of `trending`, in which an item without events has a tenth of an average share."""
+        return np.log((shares := self.trending()) + 0.1 / len(shares), dtype=np.float64)
+
+    def passing(self, query: Query) -> np.ndarray:
+        """Mark the items that a query's filters let through."""
+        passing = (self.model.active if query.mask is None else query.mask).copy()
+        passing[query.blocked] = False
+        return passing
 
     def bought(self, query: Query) -> np.ndarray:
         """Return the items that a query's user has bought, ascending."""
@@ -187,13 +225,6 @@ class Predictor:
         meanings, names, kept = histories.meanings.table, rows["name"].astype(np.intp), states >= State.DISLIKED
         own = _Events(rows["time"], items, meanings["type"].take(names), meanings["bought"].take(names))
         return own if kept.all() else own.where(kept), items[states == State.BARRING]
-
-    def _passing(self, query: Query) -> np.ndarray | None:
-        if not len(query.blocked):
-            return query.mask
-        passing = (self.model.active if query.mask is None else query.mask).copy()
-        passing[query.blocked] = False
-        return passing
 
     def _distinct(self, items: np.ndarray) -> np.ndarray:
         return distinct(items) if len(items) <= LONG_HISTORY else np.flatnonzero(np.bincount(items))

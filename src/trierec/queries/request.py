@@ -197,8 +197,12 @@ class ListRequest(Request):
         """Return what is true of each `listed` item. Unless the model ranks, it is related to `items` alone."""
         return explain_to(predictor, query, listed) if self.by_model else explain(predictor, items, listed)
 
-    def trailing(self, predictor: Predictor, unknown: list) -> list:
-        """Return those of the IDs that the catalogue lacks which come after the ranked items."""
+    def is_fallback(self) -> bool:
+        """Tell whether `scores` stand in for the model's, since nothing is known of the user."""
+        return self.by_model
+
+    def unranked(self) -> list[tuple[int, Any]]:
+        """Return the IDs that are on the list though no catalogue has them, each after its place from 0, ascending."""
         return []
 
     @model_validator(mode="after")

@@ -61,6 +61,8 @@ class Shelf:
 
     def note(self, answer: Answer) -> str | None:
         """Return why the list is empty, if it is."""
+        if answer.unranked:
+            return None
         if len(answer.items) or self.empty:
             return self.empty
         return "The list ends before this page." if self.page.offset else "No item passes the filters and rules."
@@ -70,15 +72,6 @@ class Shelf:
         items = self.items if self.request.public_columns is None else self.items[predictor.model.active[self.items]]
         return self.request.reasons(predictor, self.query, items, answer.items)
 
-    def trailing(self, predictor: Predictor, answer: Answer) -> list[Any]:
-        """Return the IDs that the catalogue lacks and that follow the ranked items on this page."""
-        if not (self.unknown and (ids := self.request.trailing(predictor, self.unknown))):
-            return []
-        start = 0
-        if self.page.offset and not len(answer.items):
-            start = self.page.offset - len(fill(predictor, [replace(self, page=replace(self.page, offset=0))])[0].items)
-        return ids[start : start + self.page.k - len(answer.items)]
-
 
 def fill(predictor: Predictor, shelves: Sequence[Shelf]) -> list[Answer]:
     """Return the page of each shelf. Those that need only the model's top items are answered together."""
@@ -87,9 +80,24 @@ def fill(predictor: Predictor, shelves: Sequence[Shelf]) -> list[Answer]:
     for kind in set(kinds):
         plain = [n for n, each in enumerate(shelves) if kinds[n] == kind and _is_plain(predictor, each)]
         answers.update(zip(plain, predictor.answer([shelves[n].query for n in plain], *kind), strict=True))
-    return [
-        (answers[n] if n in answers else _alone(predictor, each))[each.page.offset :] for n, each in enumerate(shelves)
-    ]
+    return [_paged(each, answers[n] if n in answers else _alone(predictor, each)) for n, each in enumerate(shelves)]
+
+
+def _paged(shelf: Shelf, answer: Answer) -> Answer:
+    """Return the page of a list that is known from its start, with the IDs that no catalogue has in their places."""
+    page = shelf.page
+    if not (unranked := shelf.request.unranked()):
+        return answer[page.offset :]
+    rows = {item: row for row, item in enumerate(answer.items.tolist())}
+    pins = {place: rows.pop(item) for place, item in sorted(page.rules.pins.items()) if item in rows}
+    # An entry is the row of an item, or an ID in a tuple.
+    entries: list[Any] = list(rows.values())
+    for place, entry in (*((place, (id,)) for place, id in unranked), *pins.items()):
+        entries.insert(place, entry)
+    entries = entries[page.offset : page.offset + page.k]
+    own = np.array([each for each in entries if isinstance(each, int)], np.int64)
+    others = tuple((place, *each) for place, each in enumerate(entries) if isinstance(each, tuple))
+    return Answer(answer.items[own], answer.scores[own], answer.fallback, others)
 
 
 def _is_plain(predictor: Predictor, shelf: Shelf) -> bool:
@@ -101,8 +109,7 @@ def _alone(predictor: Predictor, shelf: Shelf) -> Answer:
     request, query, page = shelf.request, shelf.query, shelf.page
     if shelf.empty:
         return Answer(NOTHING, np.zeros(0), False)
-    passing = (predictor.model.active if query.mask is None else query.mask).copy()
-    passing[query.blocked] = False
+    passing = predictor.passing(query)
     if request.by_model and predictor.model.ensemble.ranker.reads(query):
         # A beam's list depends on its width, so every page of it is searched equally widely.
         ample = 2 * query.k + VALUE_DEPTH * (request.value is not None)
@@ -111,10 +118,10 @@ def _alone(predictor: Predictor, shelf: Shelf) -> Answer:
         return Answer(*arrange(best, page.rules, passing, predictor.bought(query), query.k, depth), False)
     scores = request.scores(predictor, shelf.items)
     if not page.rules:
-        return Answer(*top_of(scores, query.k, passing), request.by_model)
+        return Answer(*top_of(scores, query.k, passing), request.is_fallback())
     best = partial(top_of, np.log(np.maximum(scores, LEAST_FACTOR), dtype=np.float64))
     items, logarithms = arrange(best, page.rules, passing, predictor.bought(query), query.k, 4 * query.k)
-    return Answer(items, np.exp(logarithms.clip(max=80)), request.by_model)
+    return Answer(items, np.exp(logarithms.clip(max=80)), request.is_fallback())
 
 
 def _by_model(

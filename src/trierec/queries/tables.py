@@ -49,7 +49,8 @@ def answer_in_pieces(
         ]
     else:
         (user,), history = read_ids([request.user], "user"), () if request.history is None else request.history
-        who = {"user": user, "history": read_ids(history, "history")}
+        request.history = read_ids(history, "history")
+        who = {"user": user, "history": request.history}
         lists = [(label, ids, who) for label, ids in request.lists(predictor)]
     page = read_page(predictor, request)
     for start in range(0, max(len(lists), 1), CHUNK):
@@ -75,7 +76,7 @@ def _table(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf],
             **({request.label: pd.Index(labels).values.take(rows)} if request.label else {}),
             "item_id": ids.take(items),
             "score": np.concatenate([np.zeros(0), *(answer.scores for answer in answers)]),
-            "rank": np.concatenate([NOTHING, *(np.arange(count) + 1 for count in counts)]) + (request.offset or 0),
+            "rank": np.concatenate([NOTHING, *(answer.places + 1 for answer in answers)]) + (request.offset or 0),
             "fallback": np.array([answer.fallback for answer in answers], dtype=bool)[rows],
         }
     )
@@ -95,11 +96,10 @@ def _table(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf],
             if name not in ("item_id", "title") or name not in table:
                 table[f"item_{name}" if name in table else name] = shelves[0].page.visible.cells(name, items)
     for shelf, answer in pairs:
-        if last := shelf.trailing(predictor, answer):
-            ranks = np.arange(len(last)) + len(answer.items) + shelf.page.offset + 1
-            table = pd.concat(
-                [table, pd.DataFrame({"item_id": last, "rank": ranks, "fallback": False})], ignore_index=True
-            )
+        if answer.unranked:
+            others = pd.DataFrame([(id, shelf.page.offset + place + 1, False) for place, id in answer.unranked])
+            table = pd.concat([table, others.set_axis(["item_id", "rank", "fallback"], axis=1)])
+            table = table.sort_values("rank", ignore_index=True)
     table.attrs["unknown_items"] = {each: one.skipped for each, one in zip(labels, shelves, strict=True) if one.skipped}
     notes = (shelf.note(answer) for shelf, answer in pairs)
     table.attrs["notes"] = {each: note for each, note in zip(labels, notes, strict=True) if note}
@@ -118,6 +118,8 @@ def _labels(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf]
     labels = [each.label for each in shelves]
     if request.for_users:
         return [predictor.model.histories.label(each) for each in labels]
+    if request.label is None:
+        return labels
     found = predictor.item_index.find(labels)
     known = zip(shelves, found.tolist(), predictor.model.items["item_id"].take(found.clip(0)).tolist(), strict=True)
     return [id if each.items.tolist() == [item] else each.label for each, item, id in known]

@@ -17,6 +17,9 @@ from trierec.data.events import Events
 LIVE = -1
 """The source of an event that no import brought."""
 
+_FEW = 16
+"""Up to this many rows, Python is quicker than a call of Arrow's."""
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -28,6 +31,10 @@ class Coded:
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> "Coded":
         """Number a column's values or take the numbers that it has."""
+        if len(column) <= _FEW and column.type == pa.string():
+            places: dict[str, int] = {}
+            codes = [-1 if cell is None else places.setdefault(cell, len(places)) for cell in column.to_pylist()]
+            return cls(np.array(codes, np.int32), np.array(list(places), object))
         coded = (column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)).combine_chunks()
         return cls(coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_numpy(zero_copy_only=False))
 
@@ -39,12 +46,16 @@ class Coded:
 
 def numbers(events: Events, name: str) -> np.ndarray:
     """Return a column of numbers, with NaN for a null."""
-    return events[name].to_numpy()
+    column = events[name]
+    return np.full(len(column), np.nan) if column.null_count == len(column) else column.to_numpy()
 
 
 def stated_times(events: Events) -> np.ndarray:
     """Return the time that each event gave or, if it gave none, the time that it was given."""
-    return pc.coalesce(events["stated_time"], events["timestamp"]).to_numpy()
+    stated = numbers(events, "stated_time")
+    return (
+        np.where(np.isnan(stated), numbers(events, "timestamp"), stated) if events["stated_time"].null_count else stated
+    )
 
 
 def microseconds(times: np.ndarray) -> np.ndarray:

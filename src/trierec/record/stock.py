@@ -131,11 +131,13 @@ class Stock:
             other = self._with(
                 columns, facts, frozenset(other.items["item_id"][len(self.items) :][failing].astype("str"))
             )
-        return replace(
+        stock = replace(
             other,
             complete_at=max([self.complete_at, *(each.time for each in listings if each.kind == "complete")]),
             removals=ItemFacts.newest([ItemFacts(removals=self.removals), ItemFacts(removals=facts.removals)]).removals,
         )
+        vars(stock)["index"] = other.index
+        return stock
 
     def afresh(self, record: Record, settings: DataSettings, needed: Sequence[str]) -> Self:
         """Return the same items, and any further ones, with only what a record says of them.
@@ -162,8 +164,9 @@ class Stock:
     def _with_column(self, column: _Column, left_out: frozenset[str]) -> Self:
         stock, rows = self, self.index.find(column.ids)
         if column.name == "item_id" and len(new := column.ids[(rows < 0) & ~column.ids.astype("str").isin(left_out)]):
-            ids, known = extend_ids(self.items["item_id"], new), len(self.items)
+            ids, known = extend_ids(self.items["item_id"], new, self.index), len(self.items)
             stock = replace(self, items=append_items(self.items.assign(item_id=ids[:known]), ids[known:]))
+            vars(stock)["index"] = self.index.extended(ids[known:])
             rows = stock.index.find(column.ids)
         name, items = stock.column(column.name) or column.name, stock.items
         times = stock.times(name)

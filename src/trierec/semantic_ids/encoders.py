@@ -113,6 +113,8 @@ def _in_onnx(encoder: str, revision: str | None) -> Encode:
         return mean / np.linalg.norm(mean)
 
     def encode(texts: list[str]) -> np.ndarray:
+        if len(texts) == 1:
+            return vector(texts[0])[None]
         with thread_pool() as pool:
             return np.array(list(pool.map(vector, texts)))
 

@@ -96,6 +96,17 @@ def embed_texts(
     return np.frombuffer(bytearray().join(found[text] for text in texts), np.float32).reshape(len(texts), -1)
 
 
+def embed_once(text: str, settings: TextSettings) -> np.ndarray:
+    """Return the vector of what a user has typed, on the CPU. It is personal, so nothing of it reaches the disk.
+
+    Raises:
+        TrieRecError: The model cannot be loaded.
+    """
+    name = ENGLISH if settings.encoder == "auto" else settings.encoder
+    revision = settings.revision or local_revision(name)
+    return open_encoder(name, revision, "cpu", False, _identity(name, revision))([(settings.prefix or "") + text])[0]
+
+
 @contextmanager
 def _open_cache() -> Iterator[Cache]:
     path = cache_dir() / "vectors"

@@ -166,7 +166,8 @@ class LiveModel:
         try:
             config, moved = read_config(self.folder), self.folder.resolve() != self.current.feed.journal.folder
             if moved or not config["checksum"].startswith(self.current.version):
-                (loaded := self._load()).responder.warm(self.current.responder.conditions.copy())
+                loaded, last = self._load(), self.current.responder
+                loaded.responder.warm(last.conditions.copy(), last.has_searched)
                 self._swap(loaded)
                 self.swaps += 1
                 logger.info("Now serving version %s.", self.current.version)

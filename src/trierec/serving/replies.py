@@ -12,7 +12,7 @@ class Recommendation(BaseModel):
 
     query_id: Id | None = Field(default=None, description="Where several lists are asked for, the item of this one.")
     item_id: Id = Field(description="In the type that it had in training.")
-    score: float | None = Field(description="Higher is better. In `/rerank`, null for an unknown item.")
+    score: float | None = Field(description="Higher is better. In `/rerank`, null for an item that no catalogue lists.")
     rank: int = Field(description="From 1, counted over all pages.")
     bought_before: bool = Field(description="Whether the user or the history has it as a purchase.")
     new: bool | None = Field(default=None, description="Present if the model has learned from no event of the item.")

@@ -18,6 +18,7 @@ from trierec.queries.options import read_page
 from trierec.queries.predictor import Answer, Predictor
 from trierec.queries.recommend import Recommend
 from trierec.queries.request import MOST_COLUMNS, ListRequest, Request, read_ids
+from trierec.queries.search import Search
 from trierec.queries.shelves import Shelf, fill
 from trierec.queries.similar import Similar
 from trierec.queries.together import BoughtTogether
@@ -32,11 +33,13 @@ class Responder:
 
     Attributes:
         conditions: A condition on each column that requests have filtered by, to warm the next model with.
+        has_searched: Whether the next model should build its index of words too.
     """
 
     def __init__(self, model: Model) -> None:
         self.model, self.predictor = model, Predictor(model)
         self.conditions: dict[str, Any] = {}
+        self.has_searched = False
         # Plain arrays, since taking a few rows from a frame costs more than the rest of a reply.
         self._ids = model.items["item_id"].to_numpy()
         self._cells = model.items[column].to_numpy() if (column := title_column(model.items)) else None
@@ -45,7 +48,7 @@ class Responder:
     def following(self, model: Model) -> "Responder":
         """Return the responder for a later state of the same model."""
         other = Responder(model)
-        other.conditions = self.conditions
+        other.conditions, other.has_searched = self.conditions, self.has_searched
         return other
 
     def respond(
@@ -89,8 +92,10 @@ class Responder:
         if self.model.active.any() and (isinstance(reply, TrieRecError) or not reply["items"]):
             raise TrieRecError("The model recommends nothing: its scores are not finite. Train it again.")
 
-    def warm(self, conditions: Mapping[str, Any]) -> None:
+    def warm(self, conditions: Mapping[str, Any], search: bool = False) -> None:
         """Build the indexes that are otherwise built on first use, which takes longer the more events there are."""
+        if search:
+            self.respond([Search(query="gift")])
         for column, condition in conditions.items():
             with suppress(TrieRecError):
                 self._shelves(Recommend(where={column: condition}))
@@ -102,6 +107,7 @@ class Responder:
 
     def _shelves(self, request: ListRequest, faded: Mapping[int, float] | None = None) -> list[Shelf]:
         predictor, page = self.predictor, read_page(self.predictor, request)
+        self.has_searched |= isinstance(request, Search)
         if faded:
             boosts = np.zeros(len(self._ids)) + (0 if page.rules.boosts is None else page.rules.boosts)
             for item in (each for each in faded if each < len(boosts)):
@@ -129,8 +135,8 @@ class Responder:
         bought = set(self.predictor.bought(shelf.query).tolist())
         found = zip(answer.items.tolist(), self._ids[answer.items].tolist(), answer.scores.tolist(), strict=True)
         items = [
-            {"item_id": id, "score": score, "rank": rank, "bought_before": item in bought}
-            for rank, (item, id, score) in enumerate(found, request.offset + 1)
+            {"item_id": id, "score": score, "rank": request.offset + place + 1, "bought_before": item in bought}
+            for place, (item, id, score) in zip(answer.places.tolist(), found, strict=True)
         ]
         for item, title in zip(items, self._titles_of(answer.items), strict=True):
             if title:
@@ -146,8 +152,11 @@ class Responder:
                 item["reason"] = why.sentence(
                     next(filter(None, self._titles_of(why.items[:1])), None) or [*item["because"], ""][0]
                 )
-        last = enumerate(shelf.trailing(self.predictor, answer), request.offset + len(items) + 1)
-        return items + [{"item_id": id, "score": None, "rank": rank, "bought_before": False} for rank, id in last]
+        for place, id in answer.unranked:
+            items.insert(
+                place, {"item_id": id, "score": None, "rank": request.offset + place + 1, "bought_before": False}
+            )
+        return items
 
     def _audience(self, request: Audience) -> Reply:
         reply: Reply = {"items": [], "fallback": False, "unknown_items": []}

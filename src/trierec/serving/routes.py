@@ -104,6 +104,8 @@ def _first_fault(faults: Sequence[Any], kind: type[BaseModel]) -> str:
     is_id = place[-1] == "str"
     steps = place[:-1] if is_id else place
     path = "".join(f"[{each}]" if isinstance(each, int) else f".{each[:60]}" for each in steps).lstrip(".")
+    if fault == "string_too_long":
+        return f"{path} is past its limit of {first['ctx']['max_length']:,} characters."
     if fault == "too_long":
         return f"{path} is past its limit of {first['ctx']['max_length']:,} entries. Send fewer."
     return f"{path} must be an ID: text or a finite number." if is_id else f"{path}: {message}."

@@ -5,6 +5,7 @@ import { picker } from "./picker.js";
 
 const PLACES = 12;
 const MOST_CLICKS = 50;
+const TYPING_PAUSE = 250;
 
 const $ = (selector) => document.querySelector(selector);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -15,8 +16,8 @@ let { userId = null, ids = [] } = history.state ?? {};
 let shop = null;
 let user = null;
 let clicked = [];
-// Answers can overtake each other, so only those of the latest round are drawn.
-let round = 0;
+// Answers can overtake each other, so only the latest of each shelf is drawn.
+const rounds = {};
 let lookUps = 0;
 
 function complain(error) {
@@ -98,7 +99,7 @@ function draw() {
   const one = last && { item_id: last.item_id };
   const sources = [user && `the history of ${user.id}`, ids.length && count(ids.length, "clicked item")].filter(Boolean);
   const personal = sources.length ? `From ${sources.join(" and ")}` : "Popular items, until you pick a user or an item";
-  round += 1;
+  search();
   fill("recommend", { history: ids }, personal);
   fill("similar", one, last ? `Like ${nameOf(last)}` : "Click an item to see others like it.");
   if (ids.length > 1) fill("bought-together", { items: ids }, `With a cart of the ${ids.length} clicked items`);
@@ -107,8 +108,14 @@ function draw() {
   fill("trending", {}, "The largest shares of the recent events");
 }
 
+function search() {
+  const query = $("#words").value.trim();
+  $("#search").hidden = !query;
+  fill("search", query && { query, history: ids }, `For “${query}”`);
+}
+
 async function fill(name, request, caption) {
-  const own = round;
+  const own = (rounds[name] = (rounds[name] ?? 0) + 1);
   const shelf = $(`#${name}`);
   let items = [];
   let said = [caption];
@@ -125,7 +132,7 @@ async function fill(name, request, caption) {
       if (error.status === 401) complain(error);
     }
   }
-  if (own !== round) return;
+  if (own !== rounds[name]) return;
   const list = shelf.querySelector("ol");
   const hadFocus = shelf.contains(document.activeElement);
   shelf.querySelector("p").replaceChildren(...said);
@@ -155,6 +162,15 @@ picker($("#user-picker"), async (q, finish) => {
   });
   return [entries, users.length ? "" : "No user found."];
 });
+
+let typing = null;
+for (const type of ["input", "submit"]) {
+  $("#search-box").addEventListener(type, (event) => {
+    event.preventDefault();
+    clearTimeout(typing);
+    typing = setTimeout(search, type === "input" ? TYPING_PAUSE : 0);
+  });
+}
 
 $("#unlock").addEventListener("submit", async (event) => {
   event.preventDefault();

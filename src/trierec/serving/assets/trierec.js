@@ -61,8 +61,8 @@
     if (events.length && (who.token || who.user_id)) await post("events", { events }, who.token).catch(console.warn);
   }
 
-  function track(event, item, request) {
-    waiting.push({ event, item_id: String(item), request_id: request });
+  function track(event, item, request, said) {
+    waiting.push({ event, item_id: String(item), request_id: request, ...said });
     if (event !== "impression") return flush();
     if (waiting.length === 1) setTimeout(flush, 500);
   }
@@ -111,11 +111,11 @@
       // What the element holds is the shop's own shelf. It stays if the server fails or has nothing to show.
       if (answer.items.length) this.replaceChildren(template, ...answer.items.map((item) => filled(template, item)));
       this.dataset.request = answer.request_id;
-      this.watch(answer.request_id);
+      this.watch(answer.request_id, { query: options.query, context: options.context });
       this.dispatchEvent(new CustomEvent("trierec", { detail: answer, bubbles: true }));
     }
 
-    watch(request) {
+    watch(request, said) {
       const seen = new IntersectionObserver(
         (entries) => {
           for (const { target } of entries.filter((each) => each.intersectionRatio >= 0.5)) {
@@ -128,7 +128,7 @@
       for (const card of this.querySelectorAll("[data-item]")) seen.observe(card);
       const clicked = ({ target, button }) => {
         const card = target.closest("[data-item]");
-        if (card && this.contains(card) && button < 2) track("click", card.dataset.item, request);
+        if (card && this.contains(card) && button < 2) track("click", card.dataset.item, request, said);
       };
       for (const type of ["click", "auxclick"]) this.addEventListener(type, clicked);
     }
