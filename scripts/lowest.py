@@ -32,4 +32,6 @@ if __name__ == "__main__":
     packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     (packages / "borrowed.pth").write_text(f"{ROOT / 'src'}\n{sysconfig.get_path('purelib')}\n")
     pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
-    subprocess.run([*pip, "-c", ROOT / "constraints.txt", *lowest(), *PEERS, *MATCHING], check=True)
+    subprocess.run(
+        [*pip, "-c", ROOT / "constraints.txt", "--no-warn-conflicts", *lowest(), *PEERS, *MATCHING], check=True
+    )

@@ -3,6 +3,7 @@ import pytest
 
 from trierec.config.presets import resolve
 from trierec.data.fees import find_fees
+from trierec.data.frames import TEXT
 from trierec.training.inputs import read_first_log
 
 FEES = (
@@ -20,14 +21,14 @@ PRODUCTS = (
 
 def test_a_title_counts_only_if_all_of_it_surely_names_a_fee():
     titles = [*FEES.split("; "), *PRODUCTS.split("; "), None]
-    items = pd.DataFrame({"item_id": range(len(titles)), "title": titles})
+    items = pd.DataFrame({"item_id": range(len(titles)), "title": titles}).astype({"title": TEXT})
     assert list(find_fees(items, "title").values()) == FEES.split("; ")
 
 
 def test_a_doubtful_title_counts_under_an_id_that_was_typed_in():
     titles = {"M": "Manual", "C2": "CARRIAGE", "CRUK": "CRUK Commission", "SHIPPING": "Hermes 48", "POST": "Fence post"}
     titles |= {"20001": "Manual"} | {str(10_000 + row): "Mug" for row in range(30)}
-    items = pd.DataFrame({"item_id": list(titles), "title": list(titles.values())})
+    items = pd.DataFrame({"item_id": list(titles), "title": list(titles.values())}, dtype=TEXT)
     assert list(find_fees(items, "title")) == ["M", "C2", "CRUK", "SHIPPING"]
     assert find_fees(pd.DataFrame({"item_id": ["damaged", "emma"], "title": ["Damaged", "Emma"]}), "title") == {}
 

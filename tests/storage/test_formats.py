@@ -8,6 +8,7 @@ import pytest
 import shops
 
 from trierec import Recommender
+from trierec.data.frames import TEXT
 
 LAST_RELEASED = 2
 FORMATS = Path(__file__).parent / "formats"
@@ -23,7 +24,7 @@ def test_every_released_format_has_models():
 
 @every_model
 def test_it_gives_the_recommendations_that_it_gave(folder):
-    expected = pd.read_csv(folder.with_suffix(".csv"))
+    expected = pd.read_csv(folder.with_suffix(".csv"), dtype={"user_id": TEXT, "item_id": TEXT})
     pd.testing.assert_frame_equal(Recommender.load(folder, device="cpu").recommend(**ASKED), expected, atol=1e-3)
 
 

@@ -16,6 +16,7 @@ from trierec.data.catalogues import typed_column
 from trierec.data.cells import has_lists
 from trierec.data.columns import USER, Role, find_column, key, printable
 from trierec.data.context import bucket_edges, column_values, token
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdColumn
 from trierec.data.io.tables import Source, describe, read_table
 from trierec.data.layout import shared_with
@@ -91,7 +92,7 @@ def read_users(
             f"No column of {where} has values that several users share, such as a country or an age. "
             "Add one, or name some with --set 'data.attribute_columns=[\"NAME\"]'."
         )
-    rows = pd.DataFrame({key(name): each.codes for name, each in columns.items()}, ids.kept(given).astype("str"))
+    rows = pd.DataFrame({key(name): each.codes for name, each in columns.items()}, ids.kept(given).astype(TEXT))
     first = ~rows.index.duplicated()
     for id in rows.index[~first & ~rows.reset_index(names="\0").duplicated().to_numpy()]:
         raise TrieRecError(f"User {printable(id)} has rows that differ in {where}. Keep one row for each user.")

@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from trierec.data.columns import is_id, key
+from trierec.data.frames import TEXT
 from trierec.data.ids import id_text
 from trierec.errors import TrieRecError
 
@@ -56,7 +57,7 @@ def parse_numbers(text: pd.Series, decimal: str | None = None, *, foreign: bool 
         TrieRecError: The column reads equally well with both marks, to different values.
     """
     codes, distinct = pd.factorize(text)
-    bare = pd.Series(distinct, dtype="str").str.replace("\u2212", "-").str.strip()
+    bare = pd.Series(distinct, dtype=TEXT).str.replace("\u2212", "-").str.strip()
     if bare.str.contains(f"[{_WIDE_DIGITS}]").any():
         bare = bare.str.normalize("NFKC")
     bare = bare.str.replace(r"^\((.*)\)$|^([^-]*[0-9])-$", r"-\1\2", regex=True)
@@ -84,7 +85,7 @@ def _with_mark(text: pd.Series, mark: str) -> pd.Series:
     whole = rf"(?:0|[1-9][0-9]{{0,14}}|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}}){{0,3}}{group}[0-9]{{3}})"
     # An exponent needs its sign or a fraction, since a bare 12E3 is more often a product code.
     number = rf"[+-]?(?:{whole}(?:{point}|[eE][+-][0-9]{{1,2}})?|{whole}?{point}[0-9]+(?:[eE][+-]?[0-9]{{1,2}})?)"
-    plain = text.where(text.str.fullmatch(number)).str.replace(group, "", regex=True).str.replace(",", ".")
+    plain = text.where(text.str.fullmatch(number, na=False)).str.replace(group, "", regex=True).str.replace(",", ".")
     return plain.astype("float64")
 
 
@@ -101,7 +102,7 @@ def typed(text: pd.Series, decimal: str | None = None, *, foreign: bool = False)
     if present.str.lower().isin(("true", "false")).all():
         return (text.str.lower() == "true").astype("boolean").mask(missing)
     could_be_number = rf"[^A-Za-z]*[0-9{_WIDE_DIGITS}][^A-Za-z]*(?:[eE][+-]?[0-9]+)?|.*(?:{_CURRENCY_AFTER}).*"
-    if not present.str.fullmatch(could_be_number).all():
+    if not present.str.fullmatch(f"(?:{could_be_number})").all():
         return text
     numbers = parse_numbers(text, decimal, foreign=foreign)
     if numbers[~missing].isna().any():
@@ -113,7 +114,7 @@ def with_lists(text: pd.Series) -> pd.Series:
     """Return a text column as lists if every cell is one in JSON or Python, or it holds `Drama|War`. Else keep it."""
     if not is_text(text) or text.isna().all() or is_id(str(text.name)):
         return text
-    if not ((text.str.startswith("[") & text.str.endswith("]")) | text.isna()).all():
+    if not ((text.str.startswith("[", na=False) & text.str.endswith("]", na=False)) | text.isna()).all():
         return tidy(text.str.strip().str.split(r"\s*\|\s*")) if key(text.name) == "genres" else text
     try:
         return tidy(text.astype(object).map(_parse_list, na_action="ignore"))
@@ -148,13 +149,13 @@ def _tidy(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype | pd.ArrowDtype | pd.PeriodDtype | pd.IntervalDtype):
         column = column.astype(object)
     if is_text(column):
-        return column.astype("str")
+        return column.astype(TEXT)
     if column.dtype != object:
         return column
     column = column.where(column.notna(), None)
     kind = infer_dtype(column, skipna=True)
     if kind in ("string", "empty"):
-        return column.astype("str")
+        return column.astype(TEXT)
     if kind == "boolean":
         return column.astype("boolean")
     if kind in ("datetime", "date"):
@@ -168,7 +169,7 @@ def _tidy(column: pd.Series) -> pd.Series:
             return column.astype("float64")
     if any(isinstance(cell, LIST_TYPES) for cell in column):
         return _tidy_lists(column)
-    return column.map(_as_text, na_action="ignore").astype("str")
+    return column.map(_as_text, na_action="ignore").astype(TEXT)
 
 
 def _tidy_lists(column: pd.Series) -> pd.Series:

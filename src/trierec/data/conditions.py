@@ -21,6 +21,7 @@ from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_float_dt
 
 from trierec.data.cells import LIST_TYPES, TRUTH, has_lists, is_missing_word, is_text, parse_numbers, tidy, with_lists
 from trierec.data.columns import find_column, is_id
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex
 from trierec.data.times import to_seconds
 from trierec.errors import TrieRecError, suggest
@@ -138,7 +139,7 @@ class _Column:
 
     @cached_property
     def text(self) -> pa.Array:
-        return pa.array(self.values.astype("str"))
+        return pa.array(self.values.astype(TEXT))
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -148,7 +149,7 @@ class _Column:
         if not is_numeric_dtype(self.values):
             return to_seconds(self.values)
         # Through text, so that a float32 of 19.99 equals the 19.99 of a request.
-        return (self.values.astype("str") if self.values.dtype == "float32" else self.values).astype(float).to_numpy()
+        return (self.values.astype(TEXT) if self.values.dtype == "float32" else self.values).astype(float).to_numpy()
 
     @cached_property
     def has_numbers(self) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from trierec.config.data import DataSettings
 from trierec.data.core import k_core
 from trierec.data.event_types import EventTypes, find_types, is_return, role_of
+from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests, of_customers
 from trierec.data.logs import Log
 from trierec.data.returns import ALL, RETURNED, cancelled_sales
@@ -47,7 +48,7 @@ class Dataset:
 
 def hashes(values: pd.Series | list[str]) -> np.ndarray:
     """Return a uint64 hash of each value's text that is the same in every process."""
-    return pd.util.hash_array(pd.Series(values).astype("str").to_numpy(dtype=object), categorize=False)
+    return pd.util.hash_array(pd.Series(values).astype(TEXT).to_numpy(dtype=object), categorize=False)
 
 
 def make_dataset(

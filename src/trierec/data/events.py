@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from trierec.data.frames import TEXT
 from trierec.data.sequences import Sequences
 
 Events: TypeAlias = pa.Table
@@ -57,7 +58,7 @@ def events_of(sequences: Sequences, users: pd.Series, items: pd.Series, types: S
     """Return numbered sequences as events, given the IDs and the names that their numbers stand for."""
     ids = {"user_id": (users, sequences.users[sequences.rows]), "item_id": (items, sequences.items)}
     ids |= {"event": (pd.Series(types), sequences.event_types)} if types else {}
-    columns = {name: pa.array(known.astype("str"), pa.string()).take(numbers) for name, (known, numbers) in ids.items()}
+    columns = {name: pa.array(known.astype(TEXT), pa.string()).take(numbers) for name, (known, numbers) in ids.items()}
     if sequences.tokens.size:
         distinct, rows = np.unique(sequences.tokens, axis=0, return_inverse=True)
         columns["context"] = pa.array(map(str, distinct.tolist()), pa.string()).take(rows.ravel())

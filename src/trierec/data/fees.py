@@ -9,6 +9,7 @@ import re
 import pandas as pd
 
 from trierec.data.cells import is_text
+from trierec.data.frames import TEXT
 
 _SURE = (
     "postage|shipping|fee|surcharge|adjustment|gratuity|p p|s h|bad debt|versand|versandkosten|frais de port|"
@@ -39,9 +40,9 @@ _LONGEST = 60
 
 def find_fees(items: pd.DataFrame, title_column: str | None) -> dict[str, str]:
     """Return the items that are fees: for the text of each ID its title, which is empty if it has none."""
-    ids = items["item_id"].astype("str")
+    ids = items["item_id"].astype(TEXT)
     has_titles = title_column is not None and is_text(items[title_column])
-    titles = items[title_column].fillna("") if has_titles else pd.Series("", items.index, "str")
+    titles = items[title_column].fillna("") if has_titles else pd.Series("", items.index, TEXT)
     typed_in = ~ids.str.contains("[0-9]") | ((ids.str.len() <= 3) & ids.str.match("[A-Za-z]"))
     typed_in &= typed_in.mean() <= 0.2
     # One quick pass over a large catalogue leaves few items to look at closely.

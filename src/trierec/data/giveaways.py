@@ -10,6 +10,7 @@ import pandas as pd
 from trierec.data.cells import to_json
 from trierec.data.columns import ROLES, TIME, descriptive, find_column, key
 from trierec.data.context import bucket_edges, column_values
+from trierec.data.frames import TEXT
 from trierec.data.rows import Rows
 from trierec.errors import TrieRecError
 
@@ -92,7 +93,7 @@ class Candidates:
         return events[events["value"] >= 0]
 
     def _is_shared(self, name: str) -> bool:
-        events, counts = self._valued(name), self._rows.table[name].dropna().astype("str").value_counts()
+        events, counts = self._valued(name), self._rows.table[name].dropna().astype(TEXT).value_counts()
         values, pairs = events["value"].nunique(), len(events.drop_duplicates(["user", "value"]))
         return values > 1 and (pairs >= SHARED * values or bool(bucket_edges(name, counts.to_dict())))
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_integer_dtype
 
+from trierec.data.frames import TEXT
 from trierec.data.ids import clean_ids
 from trierec.data.sequences import Sequences
 
@@ -38,7 +39,7 @@ def are_guests(users: pd.Series) -> np.ndarray:
     """Mark the guests among some user IDs, which may be integers or text."""
     if is_integer_dtype(users):
         return users.between(_FIRST - _ROOM + 1, _FIRST).to_numpy(dtype=bool, na_value=False)
-    return users.astype("str").str.fullmatch(_SPELLED).to_numpy(dtype=bool, na_value=False)
+    return users.astype(TEXT).str.fullmatch(_SPELLED).to_numpy(dtype=bool, na_value=False)
 
 
 def of_customers(sequences: Sequences, users: pd.Series) -> Sequences:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from trierec.data.columns import CATALOGUE_ITEM, USER, Role
+from trierec.data.frames import TEXT
 from trierec.data.ids import clean_ids
 from trierec.data.io.databases import as_database
 from trierec.data.io.tables import TYPED_SUFFIXES, describe, format_suffix, read_table, read_text
@@ -30,7 +31,7 @@ def read_id_list(path: str | os.PathLike[str], users: bool = False) -> list:
                 raise TrieRecError(
                     f"{file} has several cells a line. Give one ID a line, or a header with {role.name}."
                 )
-            return clean_ids(pd.Series(cells, dtype="str"), str(file)).dropna().tolist()
+            return clean_ids(pd.Series(cells, dtype=TEXT), str(file)).dropna().tolist()
     table = read_table(path)
     if table.attrs.get("separator") == "" and table.shape[1] == 1 and not role.candidates(table):
         table = read_table(path, column_names=[role.name])

@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype
 
+from trierec.data.frames import TEXT
 from trierec.errors import TrieRecError
 
 _WHOLE_FLOAT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0")
-_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})"
 _ROUNDED_BY_SPREADSHEET = r"[0-9][.,][0-9]+[eE]\+[0-9]+"
 _VECTORISE_FROM = 200
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
@@ -126,7 +127,7 @@ def clean_ids(column: pd.Series, what: str = "IDs") -> pd.Series:
     if any(isinstance(cell, list | tuple | dict | np.ndarray) for cell in present):
         raise TrieRecError(f"{what} holds lists or objects. Give one ID in each row.")
     text = _clean_text(
-        pd.Series([None if pd.isna(id) else read_id(id, what) for id in column], column.index, "str"), what
+        pd.Series([None if pd.isna(id) else read_id(id, what) for id in column], column.index, TEXT), what
     )
     if kind in ("floating", "decimal", "mixed-integer-float", "integer-na") and _are_integers(text):
         return clean_ids(text.astype(object).map(int, na_action="ignore"), what)
@@ -157,7 +158,7 @@ class IdColumn:
     def coded(self) -> tuple[np.ndarray, pd.Series]:
         """Each row's position among the distinct IDs, or -1, and those IDs."""
         codes, distinct = pd.factorize(self.cells)
-        return codes, pd.Series(distinct).astype("int64" if is_integer_dtype(distinct) else "str")
+        return codes, pd.Series(distinct).astype("int64" if is_integer_dtype(distinct) else TEXT)
 
     def kept(self, rows: np.ndarray) -> pd.Series:
         """Return the IDs of the marked rows, which must all have one."""
@@ -167,17 +168,17 @@ class IdColumn:
 
 def _clean_text(text: pd.Series, what: str) -> pd.Series:
     try:
-        text = text.astype("str").str.strip()
-        doubtful = text[(text.str.len() > LONGEST_ID) | text.str.contains("\0", regex=False)]
+        text = text.astype(TEXT).str.strip()
+        doubtful = text[(text.str.len() > LONGEST_ID) | text.str.contains("\0", regex=False, na=False)]
     except UnicodeError:
         doubtful = text
     for id in doubtful:
         read_id(id, what)
-    if text.str.startswith("'").any():
-        text = text.map(id_text, na_action="ignore")
+    if text.str.startswith("'", na=False).any():
+        text = text.map(id_text, na_action="ignore").astype(TEXT)
     if (blank := text == "").any():
         text = text.mask(blank)
-    signed = text[text.str.contains("+", regex=False)]
+    signed = text[text.str.contains("+", regex=False, na=False)]
     if len(rounded := signed[signed.str.fullmatch(_ROUNDED_BY_SPREADSHEET)]):
         raise TrieRecError(
             f"{what} holds {rounded.iloc[0]!r}, a long ID that a spreadsheet has rounded. "
@@ -197,7 +198,7 @@ def same_type(leading: pd.Series, other: pd.Series) -> tuple[pd.Series, pd.Serie
     """Give two clean, complete columns of IDs one type: that of `leading`, or text if that would change an ID."""
     if is_integer_dtype(leading) and (is_integer_dtype(other) or _are_integers(other)):
         return leading.astype("int64"), other.astype("int64")
-    return leading.astype("str"), other.astype("str")
+    return leading.astype(TEXT), other.astype(TEXT)
 
 
 class IdIndex:

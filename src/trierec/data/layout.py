@@ -14,6 +14,7 @@ import pandas as pd
 
 from trierec.data.cells import is_missing_word, tidy
 from trierec.data.columns import ORDER, ROLES, TIME, Role, descriptive, find_column, key
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex
 from trierec.data.log_table import LogTable
 from trierec.data.platforms import cancelling, present
@@ -23,13 +24,13 @@ from trierec.errors import TrieRecError
 
 _EVENT_TYPES, _EVENT_LENGTH, _USERS_PER_ORDER = 60, 50, 1.5
 _ACTIONS = r"(?i)click|view|cart|order|purchase|buy|like|wish|rat(?:e|ing)|play|watch|transaction"
-_DOUBTFUL = r"0+|-1|NA|na"
+_DOUBTFUL = r"(?:0+|-1|NA|na)"
 
 
 def standing_out(ids: pd.Series) -> int:
     """Return the count of an ID such as `0` or `NA`, which may be real, if it is far busier than any other. Else 0."""
     # A sample is enough to see whether all IDs are worth counting.
-    if not ids.iloc[:: len(ids) // 100_000 + 1].mode().astype("str").str.fullmatch(_DOUBTFUL).any():
+    if not ids.iloc[:: len(ids) // 100_000 + 1].mode().astype(TEXT).str.fullmatch(_DOUBTFUL).any():
         return 0
     counts = ids.value_counts()
     far = len(counts) > 1 and counts.iloc[0] >= max(10, 3 * counts.iloc[1])
@@ -193,7 +194,7 @@ class Proposal:
         for each in ("", "order", "event", "purchase") if not self._has(self.settings.time_column) else ():
             pair = [*self._has(f"{each}date"), *self._has(f"{each}time")]
             if len(pair) == 2 and set(TIME.candidates(self.table.names)) <= set(pair):
-                clock = self._sample(pair[1]).dropna().astype("str")
+                clock = self._sample(pair[1]).dropna().astype(TEXT)
                 if len(clock) and clock.str.match(r"[0-9]{1,2}:[0-9]{2}").all():
                     self.found["time"], self.found["clock"] = pair
                     self.chosen |= {"data.time_column": pair[0], "data.clock_column": pair[1]}
@@ -202,7 +203,7 @@ class Proposal:
             self._find("time", self._best_time, needed=True)
 
     def _best_time(self, names: list[str]) -> list[str]:
-        names = _near_best({name: (~is_missing_word(self._sample(name).astype("str"))).sum() for name in names}, 0.5)
+        names = _near_best({name: (~is_missing_word(self._sample(name).astype(TEXT))).sum() for name in names}, 0.5)
         readings: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for name, order in ((name, order) for name in names for order in ("day-first", "month-first")):
             with suppress(TrieRecError):
@@ -220,7 +221,7 @@ class Proposal:
 
     def _types(self, name: str) -> pd.Series:
         cells = tidy(self.table[name][self.ids(self.found["item"]).cells.notna()])
-        return pd.Series(cells.astype("str").dropna().unique(), dtype="str")
+        return pd.Series(cells.astype(TEXT).dropna().unique(), dtype=TEXT)
 
     def _best_event(self, names: list[str]) -> list[str]:
         for name in names:
@@ -246,7 +247,7 @@ class Proposal:
 
     def _has_numbers(self, name: str) -> bool:
         cells = self.table[name]
-        blank = cells.isna() if cells.dtype.kind in "iuf" else is_missing_word(tidy(cells).astype("str"))
+        blank = cells.isna() if cells.dtype.kind in "iuf" else is_missing_word(tidy(cells).astype(TEXT))
         return np.isfinite(self.table.numbers(name)).sum() >= 0.9 * (~blank).sum()
 
     def _check_named(self) -> None:

@@ -13,6 +13,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from trierec.config.reading import ReadingSettings
 from trierec.data.cells import LIST_TYPES, parse_numbers, tidy
 from trierec.data.columns import ITEM, LOG_ROLES, ROLES, descriptive, header_score, key, printable
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdColumn
 from trierec.data.io.limits import MOST_COLUMNS, check_columns
 from trierec.data.io.tables import Source, describe, read_table
@@ -67,7 +68,7 @@ class LogTable:
         if not is_numeric_dtype(column) or is_bool_dtype(column):
             # Files with semicolons come from where the decimal mark is a comma.
             marks = self.settings.decimal or (",." if self.frame.attrs.get("separator") == ";" else ".,")
-            readings = (parse_numbers(column.astype("str"), mark) for mark in marks)
+            readings = (parse_numbers(column.astype(TEXT), mark) for mark in marks)
             column = max(readings, key=pd.Series.count)
         values = column.to_numpy(np.float64, na_value=np.nan)
         return np.where(np.isinf(values), np.nan, values)

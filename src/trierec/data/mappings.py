@@ -17,6 +17,7 @@ from trierec.data.cells import LIST_TYPES, MISSING_WORDS, parse_numbers, tidy, t
 from trierec.data.columns import ITEM, ORDER, QUANTITY, ROLES, USER, key
 from trierec.data.conditions import is_numeric, matches
 from trierec.data.context import context_text, read_values, value_text
+from trierec.data.frames import TEXT
 from trierec.data.ids import read_id
 from trierec.data.platforms import cancelling, is_among
 from trierec.data.sieve import Labels, Sieve
@@ -200,7 +201,7 @@ def _lower(words: tuple[str, ...]) -> frozenset[str]:
 
 @lru_cache(4096)
 def _parse_number(text: str, decimal: str | None) -> float:
-    return float(parse_numbers(pd.Series([text.encode(errors="replace").decode()], dtype="str"), decimal or ".")[0])
+    return float(parse_numbers(pd.Series([text.encode(errors="replace").decode()], dtype=TEXT), decimal or ".")[0])
 
 
 @lru_cache(4096)

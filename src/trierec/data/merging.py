@@ -8,6 +8,7 @@ from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_float_dt
 
 from trierec.data.cells import TRUTH, is_text, tidy, with_lists
 from trierec.data.columns import key
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex, same_type
 from trierec.data.sequences import Sequences
 from trierec.data.times import to_seconds
@@ -41,14 +42,14 @@ def with_cells(old: pd.Series, rows: np.ndarray, new: pd.Series) -> pd.Series:
     source[rows] = len(old) + np.arange(len(new))
     if is_bool_dtype(old) != is_bool_dtype(new):
         # One file's 1 and 0 are another's true and false.
-        truths = [tidy(each).astype("str").str.lower().map(TRUTH) for each in (old, new)]
+        truths = [tidy(each).astype(TEXT).str.lower().map(TRUTH) for each in (old, new)]
         if (truths[0].count(), truths[1].count()) == (old.count(), new.count()):
             old, new = (each.astype("boolean") for each in truths)
     if is_datetime64_any_dtype(old) and not is_datetime64_any_dtype(new):
         new = pd.Series(pd.to_datetime(to_seconds(new), unit="s", utc=True)).dt.tz_convert(old.dt.tz)
     elif is_float_dtype(old) and is_float_dtype(new) and old.dtype != new.dtype:
         # Through text, so that a float32 of 19.99 stays 19.99.
-        old, new = (each.astype("str").astype("float64") for each in (old, new))
+        old, new = (each.astype(TEXT).astype("float64") for each in (old, new))
     if old.dtype != new.dtype:
         old, new = old.astype(object), new.astype(object)
     return tidy(pd.concat([old, new], ignore_index=True).take(source).reset_index(drop=True))

@@ -11,6 +11,7 @@ import pandas as pd
 from trierec.config.reading import ReadingSettings
 from trierec.data.cells import TRUTH, has_lists
 from trierec.data.columns import key
+from trierec.data.frames import TEXT
 from trierec.data.ids import id_text
 from trierec.data.platforms import Sign, Withheld, platforms, present
 
@@ -23,13 +24,13 @@ def withheld(items: pd.DataFrame, settings: ReadingSettings) -> pd.Series:
     reasons = np.full(len(items), None, dtype=object)
     for reason in reversed(settings.withhold):
         if reason == "fee" and settings.fee_items:
-            reasons[items["item_id"].astype("str").isin([*map(id_text, settings.fee_items)]).to_numpy()] = reason
+            reasons[items["item_id"].astype(TEXT).isin([*map(id_text, settings.fee_items)]).to_numpy()] = reason
         for rule in _rules(reason, tuple(items)):
             rows = _showing(rule, items)
             for exception in rule.unless if rows.any() else ():
                 rows &= ~_showing(exception, items)
             reasons[rows] = reason
-    return pd.Series(reasons, items.index, "str", name="withheld")
+    return pd.Series(reasons, items.index, TEXT, name="withheld")
 
 
 @lru_cache(64)

@@ -12,6 +12,7 @@ from trierec.data.cells import tidy, to_json
 from trierec.data.columns import find_column
 from trierec.data.conditions import ConditionIndex, is_numeric
 from trierec.data.context import column_values, context_labels
+from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests
 from trierec.data.ids import clean_ids, read_id
 from trierec.data.io.tables import Source
@@ -55,7 +56,7 @@ class Rows:
         self.quantities, ratings = (table.numbers(name) if name else None for name in numbered)
         cancelled = np.zeros(len(table), dtype=bool)
         for name, statuses in (mapping.cancelled_orders or {}).items():
-            codes, cells = pd.factorize(tidy(table[name]).astype("str"))
+            codes, cells = pd.factorize(tidy(table[name]).astype(TEXT))
             cancelled |= np.array([*(is_among(cell, statuses) for cell in cells), False])[codes]
         items = self._ids(mapping.item_column)
         self.sieve = Sieve(mapping, users, items, orders, self._types(), self.quantities, ratings, cancelled)
@@ -84,7 +85,7 @@ class Rows:
         if name is None:
             return Labels(np.full(len(self.table), MISSING), [])
         ids = self.table.ids(name)
-        return Labels(np.where(ids.placeholders, PLACEHOLDER, ids.coded[0]), ids.coded[1].astype("str").tolist())
+        return Labels(np.where(ids.placeholders, PLACEHOLDER, ids.coded[0]), ids.coded[1].astype(TEXT).tolist())
 
     def _types(self) -> Labels | None:
         if (name := self.mapping.event_column) is None:
@@ -122,8 +123,8 @@ class Rows:
             return np.arange(len(self.table), dtype=np.float64)
         column, later = self.table[mapping.time_column][slice(None) if keep.all() else keep], np.zeros(len(keep))
         if mapping.clock_column and np.isnan(later := self.table.numbers(mapping.clock_column)).all():
-            clock = tidy(self.table[mapping.clock_column][keep]).astype("str").fillna("00:00")
-            column = (tidy(column).astype("str") + " " + clock).rename(column.name)
+            clock = tidy(self.table[mapping.clock_column][keep]).astype(TEXT).fillna("00:00")
+            column = (tidy(column).astype(TEXT) + " " + clock).rename(column.name)
         found: list[str] = []
         seconds = np.full(len(keep), np.nan)
         seconds[keep] = to_seconds(column, mapping.time_format, found, mapping.time_zone)
@@ -214,16 +215,16 @@ class Rows:
             ("user", sieve.users, mapping.user_column),
             ("item", sieve.items, mapping.item_column),
         ):
-            ids = pd.Series(labels.names, dtype="str").astype(self.table.ids(name).coded[1].dtype if name else "str")
+            ids = pd.Series(labels.names, dtype=TEXT).astype(self.table.ids(name).coded[1].dtype if name else TEXT)
             columns[f"{role}_id"] = ids.array.take(labels.codes[rows])
         columns["timestamp"] = sieve.seconds[rows]
         if sieve.types:
-            columns["event"] = pd.array(sieve.types.names, "str").take(sieve.types.codes[rows], allow_fill=True)
+            columns["event"] = pd.array(sieve.types.names, TEXT).take(sieve.types.codes[rows], allow_fill=True)
             if mapping.event_column is None:
                 columns["event"] = columns["event"].fillna(OTHER_RATING)
         for name, said in (("context", sieve.contexts), ("query", sieve.queries)):
             if said:
-                columns[name] = pd.Categorical.from_codes(said.codes[rows], pd.Index(said.names, dtype="str"))
+                columns[name] = pd.Categorical.from_codes(said.codes[rows], pd.Index(said.names, dtype=TEXT))
         return pd.DataFrame(columns, copy=False)
 
     def remarks(self, events: pd.DataFrame) -> list[str]:

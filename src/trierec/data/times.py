@@ -17,6 +17,7 @@ from pandas.tseries.api import guess_datetime_format
 from trierec.config.reading import TIME_UNITS, ReadingSettings
 from trierec.data.cells import is_missing_word, is_text, parse_numbers, tidy
 from trierec.data.columns import key
+from trierec.data.frames import TEXT
 from trierec.data.ids import id_text
 from trierec.errors import TrieRecError
 
@@ -37,6 +38,8 @@ _ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1
 # The general parser fills in what is absent from today's date, so it sees only text with a whole date in it.
 _WHOLE_DATE = r"(?i)^[0-9]{4}\D+[0-9]{1,2}\D+[0-9]|[0-9]\W*[a-z]{3,}\W*[0-9]{2}|[a-z]{3}\W+[0-9]{1,2}\D+[0-9]{2}"
 # No library reads these. IST is left out, since it is India's, Ireland's and Israel's.
+# pandas 2 drops the name of a zone that it does not know, and reads the time as UTC.
+_ZONED = r":[0-9]{2}(?:\.[0-9]+)?(?: ?[AP]M)? (?:[A-Z]{3,5}|[A-Z]T)(?: [0-9]{4})?$"
 _ZONES = {"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2}
 _ZONES |= {"EEST": 3, "MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
 _ZONES |= {"BRT": -3, "EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
@@ -136,13 +139,13 @@ def to_seconds(
         values, narrow = column.to_numpy("float64", na_value=np.nan), str(column.dtype).lower() == "float32"
         return _from_numbers(values, time_format, str(column.name), found, zone, rounded=narrow)
     codes, distinct = pd.factorize(column if is_text(column) else column.map(id_text, na_action="ignore"))
-    text = pd.Series(distinct, dtype="str", name=column.name).str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
+    text = pd.Series(distinct, dtype=TEXT, name=column.name).str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
     text = text[~(is_missing_word(text) | text.str.startswith("0000-00-00"))].str.strip()
     seconds, rest = pd.Series(np.nan, text.index), text
     if patterned:
         seconds = _from_local(_parse(text, str(time_format)), "UTC" if "%z" in str(time_format).lower() else zone)
         # Live events come in ISO 8601 or as Unix times, however the log was written.
-        rest = text[seconds.isna() & text.str.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|[T ])|[0-9]{10}")]
+        rest = text[seconds.isna() & text.str.match(r"[0-9]{4}(?:-[0-9]{2}-[0-9]{2}(?:$|[T ])|[0-9]{6})")]
     seconds = seconds.fillna(_from_text(rest, time_format, found, zone))
     if (unread := seconds.isna()).any():
         code = unread.idxmax()
@@ -216,7 +219,7 @@ def _from_text(text: pd.Series, form: str | None, found: list[str], zone: str) -
     dates = _in_iso_order(dates.mask(dates.index.isin(named.index), named), form, found)
     local = dates.index[:0] if zone == "UTC" else dates.index[dates.str.count(_OFFSET) == 0]
     seconds = seconds.fillna(_parse(dates[dates.str.match(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}")], "ISO8601"))
-    if len(dates := dates[seconds[dates.index].isna() & dates.str.contains(_WHOLE_DATE)]):
+    if len(dates := dates[seconds[dates.index].isna() & dates.str.contains(_WHOLE_DATE) & ~dates.str.contains(_ZONED)]):
         with warnings.catch_warnings(action="ignore"):
             # One format is a hundred times faster than the general parser, which gets only what is left.
             for pattern in ((guess_datetime_format(dates.iloc[0]) or "mixed").replace("-%d-%m", "-%m-%d"), "mixed"):

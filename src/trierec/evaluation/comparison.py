@@ -12,6 +12,7 @@ import pandas as pd
 from trierec.config.presets import override
 from trierec.data.cells import parse_numbers
 from trierec.data.columns import ITEM, USER, Role
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex, clean_ids
 from trierec.data.io.tables import Source, describe, read_table
 from trierec.data.sequences import Sequences
@@ -63,7 +64,7 @@ def read_lists(source: Source) -> pd.DataFrame:
     """
     table, where = read_table(source), describe(source, "the lists")
     found = {role.name: role.find(list(table), None, where) for role in _LISTED}
-    ranks = parse_numbers(table[found.pop("rank")].astype("str"))
+    ranks = parse_numbers(table[found.pop("rank")].astype(TEXT))
     lists = pd.DataFrame({name: clean_ids(table[column], where) for name, column in found.items()}).assign(rank=ranks)
     if count := lists.isna().any(axis=1).sum():
         raise TrieRecError(f"{count:,} rows of {where} lack a user, an item, or a number as their rank. Correct them.")

@@ -10,6 +10,7 @@ import pandas as pd
 from trierec.config.presets import override
 from trierec.data.context import context_tokens
 from trierec.data.events import Events
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
 from trierec.data.merging import extend_ids, join, unknown_events
@@ -106,7 +107,7 @@ def requests_in(model: Model, log: Events, exclude_seen: bool) -> np.ndarray:
     rows = model.histories.rows(log, coded[1], model.stock.index)
     names = (list(map(model.histories.person, coded[0].names)), coded[1].names.tolist())
     users, items = (
-        IdIndex(extend_ids(old.astype("str"), pd.Series(new, dtype="str"))).find(new)[each.codes]
+        IdIndex(extend_ids(old.astype(TEXT), pd.Series(new, dtype=TEXT))).find(new)[each.codes]
         for old, new, each in zip((known_users, model.items["item_id"]), names, coded, strict=True)
     )
     columns = (users, items, rows["time"], kinds := model.histories.meanings.table["type"][rows["name"]])

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from trierec.config.data import DataSettings
 from trierec.data.event_types import is_return, role_of
+from trierec.data.frames import TEXT, read_frame
 from trierec.data.ids import IdIndex
 from trierec.data.returns import ALL, cancelled_sales
 from trierec.errors import TrieRecError, suggest
@@ -48,7 +49,7 @@ def results(folder: Path, experiment: str | None = None) -> dict[str, Any]:
     def read(config: folders.Config) -> tuple[Record, DataSettings, pd.DataFrame]:
         path = folders.verified(folder, {"files": {"": config["files"]["items.parquet"]}})[""]
         data = {name: each for name, each in config["settings"]["data"].items() if name in DataSettings.model_fields}
-        return Contents.of(folder, config).whole, DataSettings(**data), pd.read_parquet(path)
+        return Contents.of(folder, config).whole, DataSettings(**data), read_frame(path)
 
     (record, settings, items), shown = folders.read(folder, read), Shown(folder)
     if experiment not in (None, *(known := shown.experiments())):
@@ -60,7 +61,7 @@ def results(folder: Path, experiment: str | None = None) -> dict[str, Any]:
     )
     events = _events(record, settings, items, lists["day"].min() * DAY - SKEW if len(lists) else np.inf)
     cited = shown.select("answers", _CITED, json.dumps(events["request_id"].dropna().unique().tolist()))
-    answers = pd.DataFrame(cited, columns=Answer._fields, dtype=object).astype({"request_id": "str", "time": float})
+    answers = pd.DataFrame(cited, columns=Answer._fields, dtype=object).astype({"request_id": TEXT, "time": float})
     answers["user"] = answers["user"].map(record.people.person)
     answers["items"] = pd.Series([each and json.loads(each) for each in answers["items"]], dtype=object)
     events = credited(events, answers)
@@ -92,11 +93,11 @@ def _events(record: Record, settings: DataSettings, items: pd.DataFrame, since: 
     column = price_column(items)
     prices = np.append(np.zeros(len(items)) if column is None else values_of(items[column]), 0)
     prices = np.nan_to_num(prices[IdIndex(items["item_id"]).find(known.items.names.tolist())][ids]).clip(0)
-    events = pd.DataFrame({"user": known.users.names[users], "item": known.items.names[ids]}, dtype="str").assign(
+    events = pd.DataFrame({"user": known.users.names[users], "item": known.items.names[ids]}, dtype=TEXT).assign(
         time=times,
         bought=bought,
         value=table["value"].fillna(prices * table["quantity"].fillna(1)),
-        request_id=table["request_id"].astype("str"),
+        request_id=table["request_id"].astype(TEXT),
     )
     return events[bought | ((roles == "interest") & ~returns & events["request_id"].notna())]
 

@@ -41,7 +41,7 @@ def simulate(
         rows = np.flatnonzero(arms[who] == arm)
         items[rows] = pd.Series(own.tolist()).to_numpy()[who[rows] % len(own)]
         chances[rows] *= 1 + lifts.get(arm, 0)
-    answers = pd.DataFrame({"request_id": np.arange(len(who)).astype("str"), "time": times, "user": names[who]})
+    answers = pd.DataFrame({"request_id": np.arange(len(who)).astype(str), "time": times, "user": names[who]})
     answers = answers.assign(shelf="home", experiment=experiment.name, arm=arms[who], items=items)
     clicked = answers[random.random(len(who)) < chances]
     places = random.geometric(0.3, len(clicked)) - 1

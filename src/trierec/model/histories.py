@@ -11,6 +11,7 @@ import pandas as pd
 
 from trierec.data.attributes import Attributes
 from trierec.data.events import Events
+from trierec.data.frames import TEXT
 from trierec.data.guests import guest_numbers
 from trierec.data.ids import IdIndex, id_text, same_type
 from trierec.data.sequences import Sequences
@@ -58,7 +59,7 @@ class Histories:
     def __init__(self, record: Record, items: IdIndex, ensemble: Ensemble, first: pd.Series | None) -> None:
         known, self.meanings = record.known(), Meanings(ensemble.settings.data)
         self.tokens = Tokens(record, ensemble.settings.data)
-        first = pd.Series([], dtype="str") if first is None else first
+        first = pd.Series([], dtype=TEXT) if first is None else first
         # Users to whom weights belong keep their numbers, even with no event left.
         self.have_weights = len(first) > 0 and has_users_weights(
             (each.kind for each in ensemble.origins.values()), ensemble.settings.model.user_tokens
@@ -69,7 +70,7 @@ class Histories:
             People(erasures=record.people.erasures),
         )
         self._merged = {user: into for user, (_, into) in record.people.merges.items()}
-        codes, names = pd.factorize(np.append(first.astype("str").to_numpy(object), known.users.names))
+        codes, names = pd.factorize(np.append(first.astype(TEXT).to_numpy(object), known.users.names))
         self._numbers = dict(zip(names.tolist(), range(len(names)), strict=True))
         users, rows = codes[len(first) :][known.users.codes], self.rows(known.events, known.items, items)
         rows["imported"], order = known.sources != LIVE, np.flatnonzero(rows["item"] >= 0)
@@ -196,7 +197,7 @@ class Histories:
         offsets, items = np.append(0, np.cumsum(lengths[present])), rows["item"][order].astype(np.int64)
         context = self.tokens.of_events(rows["context"][order], names, users[order]) if self.tokens.width else None
         events = Sequences(offsets, items, rows["time"][order], np.arange(present.sum()), types, context=context)
-        ids = same_type(self._like, pd.Series(names, dtype="str", name="user_id")[present].reset_index(drop=True))[1]
+        ids = same_type(self._like, pd.Series(names, dtype=TEXT, name="user_id")[present].reset_index(drop=True))[1]
         return Table(ids, events, meanings["bought"].copy())
 
     def rows_of(self, users: pd.Series) -> np.ndarray:
@@ -348,7 +349,7 @@ class Histories:
         """Return who has had what since a time. From the first call on, they follow every change."""
         if self._voters is None or self._voters.since != since:
             (ids, events, _), self._unsettled = self.table(), set()
-            self._voters = Voters.of(self.meanings.types.positive(events), ids.astype("str").to_numpy(object), since)
+            self._voters = Voters.of(self.meanings.types.positive(events), ids.astype(TEXT).to_numpy(object), since)
         return self._voters
 
     def _revise_voters(self) -> None:

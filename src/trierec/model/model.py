@@ -9,6 +9,7 @@ import pandas as pd
 
 from trierec.config.settings import Settings
 from trierec.data.event_types import EventTypes
+from trierec.data.frames import TEXT
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.evidence.trends import recent_shares
@@ -173,7 +174,7 @@ class Model:
     @property
     def summary(self) -> dict[str, Any]:
         """The counts and rates of the data, with the outcomes of updates and the retired items."""
-        retired = sorted(self.items["item_id"][self.statuses == Status.RETIRED].astype("str"))
+        retired = sorted(self.items["item_id"][self.statuses == Status.RETIRED].astype(TEXT))
         later = {"trained_at": self.lineage.trained_at, "updates": self.figures.updates, "retired": retired}
         return self.figures.summary | {name: each for name, each in later.items() if each}
 

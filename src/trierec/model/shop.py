@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from trierec.data.event_types import is_unknown
 from trierec.data.events import NO_EVENTS
+from trierec.data.frames import TEXT
 from trierec.data.sequences import Sequences
 from trierec.model.histories import Histories
 from trierec.model.model import Activity, Model
@@ -83,7 +84,7 @@ class Shop:
         self._loose += changes
         outcomes, new = (
             [],
-            set(self.model.items["item_id"].iloc[before:].astype("str")) if len(self.model.items) > before else set(),
+            set(self.model.items["item_id"].iloc[before:].astype(TEXT)) if len(self.model.items) > before else set(),
         )
         for change in changes:
             if change.people:
@@ -140,7 +141,7 @@ class Shop:
             return
         stock = model.stock.with_facts(listings, facts, model.settings.data)
         hints = {item: other for each in reversed(changes) for item, other in each.beside.items()}
-        new = stock.items["item_id"].iloc[len(model.items) :].astype("str").tolist()
+        new = stock.items["item_id"].iloc[len(model.items) :].astype(TEXT).tolist()
         beside = model.stock.index.find([hints.get(id) for id in new])
         new_items = NewItems(model, stock, NONE_GIVEN, NONE_GIVEN, beside, progress, self.reading)
         if strict:

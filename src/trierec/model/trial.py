@@ -8,6 +8,7 @@ import pandas as pd
 
 from trierec.config.data import DataSettings
 from trierec.data.event_types import EventTypes
+from trierec.data.frames import TEXT
 from trierec.data.merging import join
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
@@ -83,7 +84,7 @@ class Trial:
 
     def without(self, people: People) -> Self:
         """Return the tables without the users who were erased, and with the others numbered anew."""
-        kept = people.erased_until(self.ids.astype("str").to_numpy()) < self.users["since"].to_numpy()
+        kept = people.erased_until(self.ids.astype(TEXT).to_numpy()) < self.users["since"].to_numpy()
         if kept.all():
             return self
         numbers = np.cumsum(kept) - 1

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
@@ -62,7 +63,7 @@ class Audience(Request):
         passing = customers(predictor, ids, events)
         passing[events.rows[(events.items == item) & model.types.ruling_out(events, exclude_seen)]] = False
         if barring := model.histories.barring(item):
-            passing &= ~ids.astype("str").isin(barring).to_numpy()
+            passing &= ~ids.astype(TEXT).isin(barring).to_numpy()
         for given, name in ((self.allow, "allow"), (self.deny, "deny")):
             if given is not None:
                 passing &= np.isin(np.arange(len(ids)), IdIndex(ids).find(read_ids(given, name))) == (name == "allow")

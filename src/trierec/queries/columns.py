@@ -14,6 +14,7 @@ import pandas as pd
 
 from trierec.data.columns import find_column, key
 from trierec.data.conditions import ConditionIndex, Groups
+from trierec.data.frames import TEXT
 from trierec.errors import TrieRecError
 from trierec.queries.catalogue import LAST_EVENT
 from trierec.queries.predictor import Predictor
@@ -43,7 +44,7 @@ class _Names:
     def titles(self) -> ConditionIndex:
         """The titles as answers have them. Cleaning a million would take seconds, so the plain ones are skipped."""
         cells = self.items[self.title]
-        titles = cells.astype("str")
+        titles = cells.astype(TEXT)
         marked = titles.str.contains(r"[<&\[]|\s\s|[^\S ]|^\s|\s$|\.0$|\xa0", na=False)
         return ConditionIndex(titles.mask(marked, cells[marked].map(cell_text)).to_frame(TITLE))
 

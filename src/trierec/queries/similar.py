@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from trierec.data.frames import TEXT
 from trierec.errors import TrieRecError
 from trierec.queries.explanations import LIKE, Explanation, are_alike, explain, usual_wordings
 from trierec.queries.predictor import Predictor
@@ -84,7 +85,7 @@ def _respellings(predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:
     IDs that differ only in case can also be those of different things, which their content then shows.
     """
     ensemble, ids = predictor.model.ensemble, predictor.model.items["item_id"]
-    groups = pd.factorize(ids if ids.dtype.kind == "i" else ids.astype("str").str.lower())[0]
+    groups = pd.factorize(ids if ids.dtype.kind == "i" else ids.astype(TEXT).str.lower())[0]
     order = np.lexsort((-ensemble.counts, groups))
     main = order[np.unique(groups[order], return_index=True)[1]][groups]
     lesser = np.flatnonzero(main != np.arange(len(ids)))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.internals import create_dataframe_from_blocks
 
+from trierec.data.frames import TEXT
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.progress import Progress
@@ -71,14 +71,15 @@ def _table(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf],
     counts, pairs = [len(answer.items) for answer in answers], list(zip(shelves, answers, strict=True))
     items, ids = np.concatenate([NOTHING, *(answer.items for answer in answers)]), model.items["item_id"].values
     rows = np.repeat(np.arange(len(counts)), counts)
-    table = _frame(
+    table = pd.DataFrame(
         {
             **({request.label: pd.Index(labels).values.take(rows)} if request.label else {}),
             "item_id": ids.take(items),
             "score": np.concatenate([np.zeros(0), *(answer.scores for answer in answers)]),
             "rank": np.concatenate([NOTHING, *(answer.places + 1 for answer in answers)]) + (request.offset or 0),
             "fallback": np.array([answer.fallback for answer in answers], dtype=bool)[rows],
-        }
+        },
+        copy=False,
     )
     if title:
         table["title"] = item_texts(model.items.take(items), [title])
@@ -88,7 +89,7 @@ def _table(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf],
         firsts = np.array([each.items[0] if len(each.items) else 0 for each in found], np.int64)
         names = item_texts(model.items.take(firsts), [title]) if title else [""] * len(found)
         named = zip(found, names, ids.take(firsts), strict=True)
-        table["reason"] = pd.Series([each.sentence(name or id) for each, name, id in named], dtype="str")
+        table["reason"] = pd.Series([each.sentence(name or id) for each, name, id in named], dtype=TEXT)
     if request.columns is not None:
         flags = (np.isin(answer.items, predictor.bought(shelf.query)) for shelf, answer in pairs)
         table[BOUGHT_BEFORE] = np.concatenate([np.zeros(0, dtype=bool), *flags])
@@ -104,13 +105,6 @@ def _table(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf],
     notes = (shelf.note(answer) for shelf, answer in pairs)
     table.attrs["notes"] = {each: note for each, note in zip(labels, notes, strict=True) if note}
     return table
-
-
-def _frame(columns: dict[str, Any]) -> pd.DataFrame:
-    """Make a frame of arrays without the constructor's checks, which cost a good part of a short list's time."""
-    arrays = [each[None] if isinstance(each, np.ndarray) else each for each in columns.values()]
-    blocks = [(each, np.array([place])) for place, each in enumerate(arrays)]
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(arrays[0].shape[-1]), pd.Index(list(columns)))
 
 
 def _labels(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf]) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests
 from trierec.data.ids import id_text
 from trierec.data.io.tables import Source
@@ -100,5 +101,5 @@ def _visitors_shapes(predictor: Predictor) -> list[str]:
 def _have_shape(ids: pd.Series, shapes: list[str]) -> np.ndarray:
     found = np.zeros(len(ids), dtype=bool)
     for shape in () if ids.dtype.kind == "i" else shapes:
-        found |= ids.astype("str").str.fullmatch(shape).to_numpy(dtype=bool, na_value=False)
+        found |= ids.astype(TEXT).str.fullmatch(f"(?:{shape})").to_numpy(dtype=bool, na_value=False)
     return found

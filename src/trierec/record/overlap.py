@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from trierec.config.data import DataSettings
 from trierec.data.context import context_text
 from trierec.data.events import SCHEMA, Events
+from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests
 from trierec.data.merging import unknown_events
 from trierec.errors import TrieRecError
@@ -200,7 +201,7 @@ class _Pairs:
         )
         copies = theirs[~unknown_events((theirs.to_numpy(),), (ours.to_numpy(),))] if len(theirs) else theirs
         if len(copies) >= max(FEWEST, COPIED_SHARE * len(theirs)):
-            guests = renamed == "user" and are_guests(pd.Series(copies.index, dtype="str")).all()
+            guests = renamed == "user" and are_guests(pd.Series(copies.index, dtype=TEXT)).all()
             raise TrieRecError(
                 f"{len(copies):,} new {'guests' if guests else f'{renamed}s'} have the same events as known ones, as "
                 f"when {'orders get other numbers' if guests else 'IDs change'}. They would count twice, so nothing "

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from trierec.data.attributes import NO_ATTRIBUTES, Attributes, newest
 from trierec.data.events import NO_EVENTS, SCHEMA, Events
+from trierec.data.frames import TEXT
 from trierec.errors import TrieRecError, suggest
 from trierec.record.changes import Change, Import, ItemFacts, Listing
 from trierec.record.keys import LIVE, Coded, are_repeats, keys, numbers, stated_times
@@ -228,7 +229,7 @@ def _trimmed(old: Listing, newer: Listing) -> Listing:
     if old.kind != newer.kind or old.kind == "log" or old.time > newer.time:
         return old
     rows, others = old.rows.frame(), newer.rows.frame()
-    again = rows["item_id"].astype("str").isin(others["item_id"].astype("str"))
+    again = rows["item_id"].astype(TEXT).isin(others["item_id"].astype(TEXT))
     if set(rows) - set(others):
         return old
     return Listing(old.time, "partial" if old.kind == "complete" else old.kind, Segment.of(rows[~again]))

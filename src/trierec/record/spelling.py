@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex, id_text
 from trierec.errors import TrieRecError
 
@@ -28,10 +29,10 @@ def respelled(ids: pd.Series, known: pd.Series) -> pd.Series:
     That covers leading zeros, letter case and the hyphens of UUIDs. A column that uses both spellings means two IDs.
     """
     codes, distinct = pd.factorize(ids)
-    names = pd.Series(list(map(id_text, distinct.tolist())), dtype="str")
+    names = pd.Series(list(map(id_text, distinct.tolist())), dtype=TEXT)
     if not (unknown := IdIndex(known).find(names) < 0).any():
         return ids
-    own = pd.Series(list(map(id_text, known.tolist())), dtype="str")
+    own = pd.Series(list(map(id_text, known.tolist())), dtype=TEXT)
     theirs, ours = names[unknown], own
     for step in _lost_in(names):
         theirs, ours = step(theirs), step(ours)
@@ -52,7 +53,7 @@ def _lost_in(names: pd.Series) -> Iterator[Callable[[pd.Series], pd.Series]]:
         yield lambda text: text.str.replace("^0+([0-9]+)$", r"\1", regex=True)
     if (names.str.lower() == names).all() or (names.str.upper() == names).all():
         yield lambda text: text.str.lower()
-    yield lambda text: text.mask(text.str.fullmatch("[0-9a-fA-F-]{36}"), text.str.replace("-", ""))
+    yield lambda text: text.mask(text.str.fullmatch("[0-9a-fA-F-]{36}", na=False), text.str.replace("-", ""))
 
 
 def check_names(new: pd.Series, known: pd.Series, events: pd.Series, kind: str) -> None:

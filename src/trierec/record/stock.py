@@ -16,6 +16,7 @@ from trierec.config.data import DataSettings
 from trierec.data.cells import has_lists, tidy
 from trierec.data.columns import key
 from trierec.data.dataset import hashes
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex
 from trierec.data.log_items import append_items
 from trierec.data.logs import passing_items
@@ -129,7 +130,7 @@ class Stock:
         if failing.any():
             # Again without them, so that an item that is left out cannot change the type of a column.
             other = self._with(
-                columns, facts, frozenset(other.items["item_id"][len(self.items) :][failing].astype("str"))
+                columns, facts, frozenset(other.items["item_id"][len(self.items) :][failing].astype(TEXT))
             )
         stock = replace(
             other,
@@ -163,7 +164,7 @@ class Stock:
 
     def _with_column(self, column: _Column, left_out: frozenset[str]) -> Self:
         stock, rows = self, self.index.find(column.ids)
-        if column.name == "item_id" and len(new := column.ids[(rows < 0) & ~column.ids.astype("str").isin(left_out)]):
+        if column.name == "item_id" and len(new := column.ids[(rows < 0) & ~column.ids.astype(TEXT).isin(left_out)]):
             ids, known = extend_ids(self.items["item_id"], new, self.index), len(self.items)
             stock = replace(self, items=append_items(self.items.assign(item_id=ids[:known]), ids[known:]))
             vars(stock)["index"] = self.index.extended(ids[known:])
@@ -199,7 +200,7 @@ class Stock:
         for name, rows in said.items():
             if rows:
                 ids, values, times = zip(*rows, strict=True)
-                yield _Column(name, pd.Series(ids, dtype="str"), tidy(pd.Series(values, dtype=object)), np.array(times))
+                yield _Column(name, pd.Series(ids, dtype=TEXT), tidy(pd.Series(values, dtype=object)), np.array(times))
 
 
 def given_in(listings: Sequence[Listing], facts: ItemFacts, column: str) -> pd.DataFrame | None:
@@ -209,7 +210,7 @@ def given_in(listings: Sequence[Listing], facts: ItemFacts, column: str) -> pd.D
         tables.append(pd.DataFrame(cells, columns=["item_id", column]))
     if not tables:
         return None
-    table = pd.concat([each.astype({"item_id": "str"}) for each in tables]).dropna()
+    table = pd.concat([each.astype({"item_id": TEXT}) for each in tables]).dropna()
     return table.drop_duplicates("item_id", keep="last", ignore_index=True) if len(table) else None
 
 

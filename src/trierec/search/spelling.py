@@ -9,6 +9,7 @@ import pandas as pd
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
+from trierec.data.frames import TEXT
 from trierec.search.index import TextIndex
 from trierec.semantic_ids.text import item_texts
 
@@ -100,7 +101,7 @@ class ItemWords:
                 changed = np.arange(len(items)) >= known
                 for old, new in ((self._items[name][:known], items[name][:known]) for name in self.columns):
                     if not old.equals(new):
-                        changed[:known] |= old.astype("str").fillna("").array != new.astype("str").fillna("").array
+                        changed[:known] |= old.astype(TEXT).fillna("").array != new.astype(TEXT).fillna("").array
                 documents = np.pad(self._documents[:known], (0, len(items) - known))
                 texts = (item_texts(items[changed], [name]) for name in self.columns)
                 documents[changed] = self._index.add(list(zip(*texts, strict=True)))

@@ -13,6 +13,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from pydantic_core import to_json
 
 from trierec.data.columns import key
+from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests
 from trierec.data.ids import LONGEST_ID, id_text
 from trierec.kernels.shortlists import top_of
@@ -204,7 +205,7 @@ def _matches(columns: Sequence[pd.Series], words: Sequence[str]) -> Iterator[tup
     """Yield the first row of each block, and which of its rows have every word in some column, in any letter case."""
     for start in range(0, len(columns[0]), BLOCK):
         blocks = [column.iloc[start : start + BLOCK] for column in columns]
-        texts, matches = [each.astype("str") for each in blocks if words], np.ones(len(blocks[0]), dtype=bool)
+        texts, matches = [each.astype(TEXT) for each in blocks if words], np.ones(len(blocks[0]), dtype=bool)
         for word in words:
             matches &= np.any([each.str.contains(word, case=False, regex=False, na=False) for each in texts], axis=0)
         yield start, matches

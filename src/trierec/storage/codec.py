@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from trierec.config.presets import override
 from trierec.config.settings import Settings
+from trierec.data.frames import read_frame
 from trierec.kernels.layers import Arrays, under
 from trierec.model.histories import Histories
 from trierec.model.model import Activity, Figures, Lineage, Model, Recipe
@@ -68,7 +68,7 @@ def decode(folder: Path, config: Config, record: Record, device: Device, read: C
     """
     paths = verified(folder, config)
     tensors, figures = read(paths["weights.safetensors"]), json.loads(paths["metrics.json"].read_bytes())
-    items, trial = pd.read_parquet(paths["items.parquet"]), read_trial(folder, config)
+    items, trial = read_frame(paths["items.parquet"]), read_trial(folder, config)
     config, figures = migrated_version(config, tensors, figures, items)
     settings, lineage = override(Settings(), config["settings"]), Lineage(**config["lineage"])
     ensemble = Ensemble.load(config, tensors, settings, lineage.users, device)
@@ -92,7 +92,7 @@ def read_trial(folder: Path, config: Config) -> Trial | None:
     if "events.parquet" in config["files"]:
         return migrated_trial(folder, config)
     paths = verified(folder, {"files": {name: config["files"][name] for name in PERSONAL if name in config["files"]}})
-    return Trial(*map(pd.read_parquet, paths.values())) if paths else None
+    return Trial(*map(read_frame, paths.values())) if paths else None
 
 
 def trial_files(trial: Trial) -> Files:

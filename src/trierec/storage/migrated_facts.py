@@ -15,6 +15,7 @@ from safetensors import safe_open
 from trierec.config.data import DataSettings
 from trierec.data.event_types import EventTypes
 from trierec.data.events import NO_EVENTS, Events, as_events, events_of
+from trierec.data.frames import TEXT, read_frame
 from trierec.data.logs import passing_items
 from trierec.data.merging import join
 from trierec.data.sequences import Sequences
@@ -84,7 +85,7 @@ class _Tables:
         return verified(self.folder, {"files": {name: self.version["files"][name]}})[name]
 
     def read(self, name: str) -> pd.DataFrame:
-        return pd.read_parquet(self.path(name))
+        return read_frame(self.path(name))
 
     def split(self) -> tuple[pd.Series, Split]:
         users = self.read("users.parquet")
@@ -112,7 +113,7 @@ class _Tables:
         from_log = summary.get("columns_from_log", list(items.columns[1:]) if drawn else [])
         listings = [Listing(time, "log", Segment.of(items[["item_id", *from_log]]))]
         listings.append(Listing(time - 1, "partial", Segment.of(items.drop(columns=from_log))))
-        retired = items["item_id"].astype("str").isin(summary.get("retired", [])) & ~self.active()
+        retired = items["item_id"].astype(TEXT).isin(summary.get("retired", [])) & ~self.active()
         return (
             *listings,
             *[Listing(time, "complete", Segment.of(items.loc[~retired, ["item_id"]]))] * bool(retired.any()),
@@ -127,7 +128,7 @@ class _Tables:
         removed = {*self.version.get("removed", ()), *self.version.get("still_removed", ())}
         if "removed" not in self.version and not (active := self.active()).all():
             items = self.read("items.parquet")
-            removed |= set(items["item_id"][~active & passing_items(items, self.settings)].astype("str"))
+            removed |= set(items["item_id"][~active & passing_items(items, self.settings)].astype(TEXT))
         return sorted(removed)
 
 

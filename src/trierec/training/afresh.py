@@ -13,6 +13,7 @@ from trierec.config.reading import ReadingSettings
 from trierec.config.settings import Settings
 from trierec.data.attributes import find_buckets, names_in, newest
 from trierec.data.dataset import make_dataset
+from trierec.data.frames import TEXT
 from trierec.data.logs import Log
 from trierec.model.histories import Histories
 from trierec.model.model import Model
@@ -54,7 +55,7 @@ def trained_afresh(shop: Shop, changes: Mapping[str, Any], progress: Progress) -
         "timestamp": events.times,
     }
     if names := old.types.names:
-        columns["event"] = pd.Series(names, dtype="str").array.take(events.event_types)
+        columns["event"] = pd.Series(names, dtype=TEXT).array.take(events.event_types)
     catalogue = old.items if old.lineage.had_catalogue else None
     log = Log(pd.DataFrame(columns), old.items, len(events.items), chosen=chosen, catalogue=catalogue)
     uncut = override(asked, {"data.k_core": 1, "data.keep_last": None})

@@ -16,6 +16,7 @@ from trierec.data.catalogues import read_catalogue
 from trierec.data.columns import is_id, key
 from trierec.data.dataset import Dataset
 from trierec.data.events import NO_EVENTS, SCHEMA, Events, events_of
+from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source, describe
@@ -61,7 +62,7 @@ def without_erased(log: Log, record: Record) -> Log:
     users = Coded.of(log.facts["user_id"])
     until = record.people.barred_until(users.names, record.known().users.names)
     facts = log.facts.filter(numbers(log.facts, "timestamp") > until[users.codes])
-    kept = log.events["timestamp"] > log.events["user_id"].astype("str").map(pd.Series(until, users.names))
+    kept = log.events["timestamp"] > log.events["user_id"].astype(TEXT).map(pd.Series(until, users.names))
     events, cells = (each if each is None else each[kept].reset_index(drop=True) for each in (log.events, log.cells))
     dropped = log.dropped | ({} if kept.all() else {ERASED: int((~kept).sum())})
     attributes = _of_remembered(log.attributes, record, facts)
@@ -76,7 +77,7 @@ def attributes_from(source: Source, settings: Settings, known: pd.Series, first:
     """
     attributes, left_out = read_users(source, settings.data, known, exported_at(source, settings), first)
     users, names, where = Coded.of(attributes["user_id"]), names_in(attributes), describe(source, "the table of users")
-    ids = respelled(pd.Series(users.names, dtype="str", name="user_id"), known)
+    ids = respelled(pd.Series(users.names, dtype=TEXT, name="user_id"), known)
     if not (shared := int(known.isin(ids).sum())) and first and len(known):
         raise TrieRecError(f"No user of the log is in {where}. Check that they are a pair, and data.user_column.")
     notes = [f"{shared:,} of the log's {len(known):,} users have a row in the table of users, with {', '.join(names)}."]
@@ -98,7 +99,7 @@ def _of_remembered(attributes: Attributes, record: Record, events: Events) -> At
 def _later_attributes(source: Source, settings: Settings, record: Record, events: Events) -> Attributes:
     """Return what a table of users says that the record does not."""
     known = np.append(record.known().users.names, Coded.of(events["user_id"]).names)
-    attributes, notes = attributes_from(source, settings, pd.Series(pd.unique(known), dtype="str"), first=False)
+    attributes, notes = attributes_from(source, settings, pd.Series(pd.unique(known), dtype=TEXT), first=False)
     if not settings.data.attribute_columns:
         notes.append("The model reads the attributes once it is trained afresh, which --fresh does at once.")
     logger.info("%s", "\n".join(notes))
@@ -157,11 +158,11 @@ def later_import(
         kind = "complete" if settings.updates.complete_catalogue else "partial"
         listings.append(listing := Listing(exported_at(items, settings), kind, Segment.of(catalogue)))  # type: ignore[arg-type]
         _note_older_cells(model, catalogue, listing.time)
-        ids = pd.concat([ids.astype("str"), catalogue["item_id"].astype("str")]).drop_duplicates()
+        ids = pd.concat([ids.astype(TEXT), catalogue["item_id"].astype(TEXT)]).drop_duplicates()
     known, events, new, changed = record.known(), NO_EVENTS, NO_EVENTS, 0
-    drawn = pd.DataFrame({"item_id": pd.Series([], dtype="str")})
+    drawn = pd.DataFrame({"item_id": pd.Series([], dtype=TEXT)})
     if interactions is not None:
-        users = pd.Series(known.users.names, dtype="str")
+        users = pd.Series(known.users.names, dtype=TEXT)
         log = _read_log(interactions, settings, catalogue is not None, users, ids, record)
         export = log.facts.filter(~_cut_off(model, log.facts))
         found = overlap(record, export, settings.data, checks)
@@ -178,7 +179,7 @@ def later_import(
             cells = newer_cells(model.stock, log.events, log.cells, since, not are_guests(users).all(), settings.data)
             listings += [Listing(now, "log", Segment.of(cells))] * bool(changed := len(cells))
     if checks:
-        unknown = pd.concat([each["item_id"].astype("str") for each in (drawn, catalogue) if each is not None])
+        unknown = pd.concat([each["item_id"].astype(TEXT) for each in (drawn, catalogue) if each is not None])
         check_names(
             unknown[model.stock.index.find(unknown) < 0], model.items["item_id"], new["item_id"].to_pandas(), "item"
         )
@@ -193,7 +194,7 @@ def _left_for_later(model: Model, record: Record, named: np.ndarray, listed: pd.
 
     One that makes all IDs text needs several users.
     """
-    ids = pd.Series(named[IdIndex(listed).find(named.tolist()) < 0], dtype="str", name="item_id")
+    ids = pd.Series(named[IdIndex(listed).find(named.tolist()) < 0], dtype=TEXT, name="item_id")
     if ids.empty or model.settings.data.item_rules:
         return ids[:0].to_frame()
     events = Histories(record, IdIndex(ids), model.ensemble, None).events
@@ -268,11 +269,11 @@ def _read_log(
     facts, spellings = log.facts, {}
     for name, known in (("user_id", users), ("item_id", items)):
         coded = Coded.of(facts[name])
-        spellings[name] = respelled(pd.Series(coded.names, dtype="str", name=name), known).set_axis(coded.names)
+        spellings[name] = respelled(pd.Series(coded.names, dtype=TEXT, name=name), known).set_axis(coded.names)
         column = pa.array(spellings[name], pa.string()).take(coded.codes)
         facts = facts.set_column(facts.column_names.index(name), name, column)
     events, table = (
-        each.assign(item_id=each["item_id"].astype("str").map(spellings["item_id"])) for each in (log.events, log.items)
+        each.assign(item_id=each["item_id"].astype(TEXT).map(spellings["item_id"])) for each in (log.events, log.items)
     )
     return replace(log, facts=facts, events=events, items=table)
 

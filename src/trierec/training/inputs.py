@@ -16,6 +16,7 @@ from trierec.data.columns import key, printable
 from trierec.data.context import context_tokens
 from trierec.data.dataset import Dataset, make_dataset
 from trierec.data.fees import find_fees
+from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
 from trierec.data.logs import Log, read_log
@@ -83,7 +84,7 @@ def read_first_log(interactions: Source, items: Source | None, settings: Setting
 def _settle_tokens(log: Log, users: Source | None, settings: Settings) -> None:
     """Read the table of users, and choose the attributes and the buckets."""
     if users is not None:
-        known = pd.Series(log.events["user_id"].unique()).astype("str")
+        known = pd.Series(log.events["user_id"].unique()).astype(TEXT)
         log.attributes, notes = attributes_from(users, override(settings, log.mapping), known, first=True)
         log.notes += notes
         if settings.data.attribute_columns is None:

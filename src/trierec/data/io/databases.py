@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from trierec.data.cells import is_text, tidy
+from trierec.data.frames import TEXT
 from trierec.errors import TrieRecError, require_extra
 
 # A password with a bare @, / or # does not match, so no driver gets to quote a part of one as a host or a port.
@@ -71,7 +72,7 @@ class Database:
 
     def write(self, frame: pd.DataFrame) -> None:
         """Replace the table's rows in one transaction. Its indexes, grants and views stay. It is created if absent."""
-        frame = frame.astype({n: "str" for n in frame if frame[n].dtype.kind not in _TYPES and not is_text(frame[n])})
+        frame = frame.astype({n: TEXT for n in frame if frame[n].dtype.kind not in _TYPES and not is_text(frame[n])})
         names = ", ".join(map(_quoted, frame))
         columns = ", ".join(f"{_quoted(name)} {_TYPES.get(frame[name].dtype.kind, 'TEXT')}" for name in frame)
         rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)

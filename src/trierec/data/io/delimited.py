@@ -15,6 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from trierec.data.cells import tidy
 from trierec.data.columns import header_score, key
+from trierec.data.frames import TEXT
 from trierec.data.ids import id_text
 from trierec.data.io.limits import check_columns
 from trierec.errors import TrieRecError, suggest
@@ -65,10 +66,10 @@ def read_delimited(
     frame = _named(frame, header)
     for name in frame:
         # An apostrophe is how a CSV file keeps a spreadsheet from running text as a formula.
-        if frame[name].str.startswith("'").any():
+        if frame[name].str.startswith("'", na=False).any():
             frame[name] = frame[name].str.replace(r"^'('*[=+\-@])", r"\1", regex=True)
         if name.endswith(":token_seq") and not re.search("title|name|desc|text", key(name)):
-            between = ", " if frame[name].str.contains(", |^'.*'$").any() else None
+            between = ", " if frame[name].str.contains(", |^'.*'$", na=False).any() else None
             frame[name] = pd.Series([_tokens(cell, between) for cell in frame[name]], dtype=object)
     frame = frame.rename(columns=lambda name: _ATOMIC_TYPE.sub("", name))
     frame.attrs["separator"] = separator
@@ -98,13 +99,13 @@ def _fit(rows: list[list[str]], separator: str, expected: Sequence[str]) -> tupl
 def _cells(file: IO[str], where: str, separator: str, width: int, widest: int, literal: bool) -> pd.DataFrame:
     # The spare column shows a row that is too long, which pandas would otherwise cut short or take for an index.
     options = {"sep": separator, "names": range(widest + 1), "quoting": csv.QUOTE_NONE if literal else 0}
-    options |= {"dtype": "str", "na_filter": False, "skipinitialspace": True, "low_memory": False}
+    options |= {"dtype": TEXT, "na_filter": False, "skipinitialspace": True, "low_memory": False}
     chunks = []
     try:
         for chunk in pd.read_csv(file, chunksize=max(_CHUNK_CELLS // widest, _CHUNK_ROWS), **options):
             for number in chunk:
                 cells = chunk[number].str.strip()
-                if literal and (quoted := cells.str.fullmatch(r'"(?:[^"]|"")*"')).any():
+                if literal and (quoted := cells.str.fullmatch(r'"(?:[^"]|"")*"', na=False)).any():
                     cells = cells.mask(quoted, cells.str.slice(1, -1).str.replace('""', '"').str.strip())
                 chunk[number] = cells.mask(cells == "")
             if (long := chunk.iloc[:, width:].notna().any(axis=1)).any():
@@ -124,7 +125,7 @@ def _cells(file: IO[str], where: str, separator: str, width: int, widest: int, l
 
 
 def _with_line_breaks(cells: pd.Series) -> pd.Series:
-    return cells[cells.str.contains("\n", regex=False) | cells.str.contains("\r", regex=False)]
+    return cells[cells.str.contains("\n", regex=False, na=False) | cells.str.contains("\r", regex=False, na=False)]
 
 
 def _rows_inside(cell: str, separator: str, width: int) -> int:
@@ -200,7 +201,7 @@ def _named(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
         names.append(f"{name} ({number})" if name in names else name)
     if len(frame) and frame.iloc[-1].dropna().tolist() == ["```"]:
         frame = frame.iloc[:-1]
-    doubtful = frame[frame[0].isna() | (frame[0].astype("str").str.lstrip("\ufeff") == header[0])]
+    doubtful = frame[frame[0].isna() | (frame[0].astype(TEXT).str.lstrip("\ufeff") == header[0])]
     idle = doubtful.isna().all(axis=1) | (doubtful.fillna("") == header).iloc[:, int(len(header) > 1) :].all(axis=1)
     frame = frame.set_axis(names, axis=1)
     frame = frame.drop(idle.index[idle]).reset_index(drop=True) if idle.any() else frame

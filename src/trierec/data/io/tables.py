@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from bs4.dammit import UnicodeDammit
 
 from trierec.data.columns import header_score, printable
+from trierec.data.frames import TEXT, TEXT_TYPES
 from trierec.data.io.databases import as_database
 from trierec.data.io.delimited import read_delimited, read_workbook
 from trierec.data.io.limits import MOST_COLUMNS, check_columns, check_parquet, check_workbook, unpacked
@@ -94,6 +95,7 @@ def read_table(
                 frame = read_workbook(path, expected, column_names, sheet, most_columns)
             else:
                 frame = _read_text(path, expected, column_names, most_columns)
+            frame.columns = frame.columns.astype(TEXT)
     elif isinstance(source, pd.DataFrame):
         frame = source.copy(deep=False)
         frame.attrs = {}
@@ -206,7 +208,7 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
         for column in table.columns
         if pa.types.is_integer(column.type) and column.null_count
     }
-    return table.to_pandas(types_mapper=nullable.get, date_as_object=False)
+    return table.to_pandas(types_mapper=(nullable | TEXT_TYPES).get, date_as_object=False)
 
 
 def _with_plain_labels(frame: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from trierec.data.cells import has_lists, is_text, tidy, to_json
 from trierec.data.columns import is_id
+from trierec.data.frames import TEXT
 from trierec.data.io.databases import as_database
 from trierec.errors import TrieRecError
 from trierec.files import replacing
@@ -72,7 +73,7 @@ def _prepared(frame: pd.DataFrame, keeps_float32: bool) -> pd.DataFrame:
     frame = pd.DataFrame({str(name): tidy(column) for name, column in frame.reset_index(drop=True).items()})
     narrow = [] if keeps_float32 else frame.select_dtypes("float32")
     # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
-    return frame.assign(**{name: frame[name].astype("str").astype("float64") for name in narrow})
+    return frame.assign(**{name: frame[name].astype(TEXT).astype("float64") for name in narrow})
 
 
 def _whole(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -114,7 +115,7 @@ def _common(fields: tuple[pa.Field, ...]) -> pa.Field:
 
 def _lists_as_text(frame: pd.DataFrame) -> pd.DataFrame:
     lists = [name for name in frame if has_lists(frame[name])]
-    return frame.assign(**{name: frame[name].map(to_json, na_action="ignore").astype("str") for name in lists})
+    return frame.assign(**{name: frame[name].map(to_json, na_action="ignore").astype(TEXT) for name in lists})
 
 
 def _write_delimited(pieces: Iterable[pd.DataFrame], path: Path, separator: str) -> None:
@@ -125,7 +126,7 @@ def _write_delimited(pieces: Iterable[pd.DataFrame], path: Path, separator: str)
                     frame[name] = frame[name].str.replace(
                         _FORMULA_ID if is_id(name) else _FORMULA, r"\1'\2", regex=True
                     )
-            header = list(frame.columns.astype("str").str.replace(_FORMULA, r"\1'\2", regex=True))
+            header = list(frame.columns.astype(TEXT).str.replace(_FORMULA, r"\1'\2", regex=True))
             frame.to_csv(file, sep=separator, index=False, header=not number and header, lineterminator="\r\n")
 
 
@@ -142,7 +143,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
         )
     for name in frame.select_dtypes("integer", exclude="timedelta"):
         if (frame[name].astype("float64").abs() >= 10**_SHEET_DIGITS).any():
-            frame[name] = frame[name].astype("str")
+            frame[name] = frame[name].astype(TEXT)
     options = {"constant_memory": True, "remove_timezone": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
     cells = frame.astype(object).where(frame.notna() & ~frame.isin([float("inf"), -float("inf")]), None)
     try:
