@@ -25,7 +25,8 @@ def test_every_released_format_has_models():
 @every_model
 def test_it_gives_the_recommendations_that_it_gave(folder):
     expected = pd.read_csv(folder.with_suffix(".csv"), dtype={"user_id": TEXT, "item_id": TEXT})
-    pd.testing.assert_frame_equal(Recommender.load(folder, device="cpu").recommend(**ASKED), expected, atol=1e-3)
+    found = Recommender.load(folder, device="cpu").recommend(**ASKED)
+    pd.testing.assert_frame_equal(found.astype({"user_id": TEXT}), expected, atol=1e-3)
 
 
 @every_model

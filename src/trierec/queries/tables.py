@@ -145,7 +145,7 @@ def semantic_id_table(model: Model) -> pd.DataFrame:
     """Return every active item's path in each trie."""
     if not model.ensemble.generators:
         raise TrieRecError(f"{model.name} has no semantic IDs. Train a generator, such as --preset generative.")
-    table = model.items[["item_id"]]
+    table = model.items[["item_id"]].copy()
     for number, generator in enumerate(model.ensemble.generators.values(), 1):
         table["semantic_id" if number == 1 else f"semantic_id_{number}"] = generator.trie.codes.tolist()
     return table[model.active].reset_index(drop=True)
