@@ -29,10 +29,10 @@ def main():
         started = time.process_time()
         found = model.search(event["query"][:200], event["user_id"], at=event["timestamp"])
         spent = time.process_time() - started
-        rows.append((rank_of(event["item_id"], found["item_id"].tolist()), plain(event["query"]) in typed, spent))
+        rows.append((rank_of(event["item_id"], found["item_id"].tolist()), plain(event["query"]) in typed, spent, found.empty))
         typed.add(plain(event["query"]))
         model.observe([event])
-    ranks, seen, seconds = map(np.array, zip(*rows, strict=True))
+    ranks, seen, seconds, empty = map(np.array, zip(*rows, strict=True))
     times = {
         f"{name}_ms": round(1e3 * float(np.quantile(seconds, share)), 2)
         for name, share in (("median", 0.5), ("p99", 0.99))
@@ -40,6 +40,7 @@ def main():
     result = {"all": figures(ranks), "unseen queries": figures(ranks[~seen]), "processor time": times} | conditions(
         args
     )
+    result["empty lists"] = int(empty.sum())
     print(result)
     record(args.out, "validation" if args.validation else "test", args.data.name, result)
 

@@ -7,6 +7,8 @@ import shops
 from fastapi.testclient import TestClient
 
 from trierec import Recommender, TrieRecError
+from trierec.config.data import DataSettings
+from trierec.data.attributes import read_users
 from trierec.data.context import token, value_text
 from trierec.data.events import events_of
 from trierec.evaluation.replay import replayed
@@ -187,6 +189,13 @@ def test_a_column_that_stays_while_a_user_browses_is_context_though_each_item_ha
     log = shops.log_of([10 * (user % 4) + RANDOM.permutation(10)[:6] for user in range(60)])
     log.assign(destination="city " + (log["item_id"].str[1:].astype(int) // 10).astype(str)).to_csv(tmp_path / "l.csv")
     assert "--context destination" in command("inspect", tmp_path / "l.csv").out
+
+
+def test_a_spreadsheets_table_of_users_reads_like_a_clean_one(tmp_path):
+    rows = "".join(f"{n};Ann {n % 2};1{n % 2}.01.2024;1.200,{n % 2}\n" for n in range(12))
+    (path := tmp_path / "users.csv").write_text(f"Our customers\n\nCustomer ID;Name;Joined;Spend\n{rows}Total;;;9\n")
+    attributes, left_out = read_users(path, DataSettings(), pd.Series(["1"]), 0.0)
+    assert left_out == ["Name", "Joined"] and attributes["value"].to_pylist() == ["1200", "1200.1"] * 6
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from trierec.config.data import DataSettings
 from trierec.config.reading import MOST_TOKENS, ReadingSettings
-from trierec.data.catalogues import typed_column
+from trierec.data.catalogues import ends_in_totals, typed_column
 from trierec.data.cells import has_lists
 from trierec.data.columns import USER, Role, find_column, key, printable
 from trierec.data.context import bucket_edges, column_values, token
@@ -35,6 +35,7 @@ _PERSONAL = re.compile(
     r"(customer|user|billing|shipping|default|contact|first|last|middle|sur|given|family|full|display|nick)*"
     r"(name|e?mail(address)?|address\d?|street|(tele|mobile)?phone(number)?|password(hash)?|token|ip(address)?|notes?)"
 )
+_DATE = re.compile(r"[0-9]{1,4}([-/. ])([0-9]{1,2}|[a-z]{3,9})\1[0-9]{1,4}.*|[a-z]{3,9} [0-9]{1,2}, [0-9]{4}.*")
 _FEW = 10
 
 
@@ -71,6 +72,7 @@ def read_users(
     table = read_table(source, expected=[*filter(None, [settings.user_column]), *(named or ())])
     candidates = [*present([settings.user_column or "user_id"], table), *_ID.ranked(table)]
     id_column = max(candidates or [_ID.find(list(table), None, where)], key=lambda n: shared_with(known, table[n]))
+    table = table.iloc[:-1] if ends_in_totals(table, id_column) else table
     ids = IdColumn(table[id_column], f"Column {id_column!r} of {where}", settings.placeholder_ids)
     if not (given := ids.cells.notna().to_numpy()).any():
         raise TrieRecError(f"There are no users in {where}. It needs a row with an ID for each.")
@@ -105,10 +107,12 @@ def read_users(
 
 
 def _groups_users(name: str, values: Labels) -> bool:
-    """Tell whether a column says what users have in common, and not who they are."""
+    """Tell whether a column says what users have in common, and not who they are or the day on which they came."""
+    if all(map(_DATE.fullmatch, values.names)):
+        return False
     counts = np.bincount(values.codes[values.codes >= 0], minlength=len(values.names))
     is_shared = 2 * len(counts) <= counts.sum() or counts.sum() < _FEW
-    return len(counts) > 0 and (is_shared or bool(bucket_edges(name, dict(zip(values.names, counts, strict=True)))))
+    return is_shared or bool(bucket_edges(name, dict(zip(values.names, counts, strict=True))))
 
 
 def names_in(attributes: Attributes) -> list[str]:

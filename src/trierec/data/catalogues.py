@@ -174,11 +174,16 @@ def _read_rows(
     return ids[first].reset_index(drop=True), rows[first]
 
 
+def ends_in_totals(table: pd.DataFrame, id_column: str) -> bool:
+    """Tell whether the last row of a text file or a sheet sums up the others."""
+    return "separator" in table.attrs and len(table) > 1 and key(str(table[id_column].iloc[-1])) in _TOTALS
+
+
 def _identified(
     table: pd.DataFrame, name: str, where: str, placeholders: list[str], dropped: dict[str, int]
 ) -> tuple[pd.Series, pd.DataFrame]:
     """Return the IDs and the rows that have one. The others are counted in `dropped`."""
-    if "separator" in table.attrs and len(table) > 1 and key(str(table[name].iloc[-1])) in _TOTALS:
+    if ends_in_totals(table, name):
         dropped["row of totals"], table = 1, table.iloc[:-1]
     ids = IdColumn(table[name], f"Column {name!r} of {where}", placeholders)
     if not (given := ids.cells.notna().to_numpy()).any():
