@@ -29,7 +29,8 @@ def main():
         started = time.process_time()
         found = model.search(event["query"][:200], event["user_id"], at=event["timestamp"])
         spent = time.process_time() - started
-        rows.append((rank_of(event["item_id"], found["item_id"].tolist()), plain(event["query"]) in typed, spent, found.empty))
+        rank = rank_of(event["item_id"], found["item_id"].tolist())
+        rows.append((rank, plain(event["query"]) in typed, spent, found.empty))
         typed.add(plain(event["query"]))
         model.observe([event])
     ranks, seen, seconds, empty = map(np.array, zip(*rows, strict=True))

@@ -120,8 +120,9 @@ def bucket_edges(column: str, counts: Mapping[str, int]) -> list[float]:
     readable = np.isfinite(numbers)
     if readable.sum() <= MANY_NUMBERS or weights[readable].sum() < 0.9 * weights.sum() or _CODE.fullmatch(column):
         return []
-    shares = np.arange(1, BUCKETS) / BUCKETS
-    edges = np.quantile(numbers[readable], shares, weights=weights[readable], method="inverted_cdf")
+    order = np.flatnonzero(readable)[np.argsort(numbers[readable])]
+    below = np.cumsum(weights[order]) / weights[order].sum()
+    edges = numbers[order][below.searchsorted(np.arange(1, BUCKETS) / BUCKETS)]
     # Rounded, so that the settings hold nobody's exact value. The first bucket must not be empty.
     lowest, second = np.unique(numbers[readable])[:2]
     return sorted({float(f"{second if each == lowest else each:.4g}") for each in edges})

@@ -78,8 +78,8 @@ class Histories:
         if known.events["query"].null_count < len(rows):
             queries = Coded.of(known.events["query"])
             some = (queries.codes >= 0) & (rows["item"] >= 0) & (rows["state"] == State.LIKED)
-            said = (Coded(each.codes[some], each.names) for each in (queries, known.users))
-            self.clicks = Clicks.of(*said, items=rows["item"][some], times=rows["time"][some])  # type: ignore[misc]
+            queries, searchers = (Coded(each.codes[some], each.names) for each in (queries, known.users))
+            self.clicks = Clicks.of(queries, searchers, rows["item"][some], rows["time"][some])
         order = _grouped(order, users)
         self._rows, users = rows.take(order), users[order]
         self._rows["state"] = self.meanings.states(self._rows, users)

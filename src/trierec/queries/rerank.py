@@ -6,7 +6,7 @@ The weights were fitted to Trivago's click-outs before the test period.
 from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from trierec.arguments import require
 from trierec.data.ids import id_text
@@ -50,9 +50,9 @@ class Rerank(ListRequest):
         description="From 0 to 1: how much the list's own order counts. Give 0 if it is by chance.",
     )
 
-    _ids: list
-    _chances: np.ndarray
-    _unranked: list[tuple[int, Any]]
+    _ids: list = PrivateAttr()
+    _chances: np.ndarray = PrivateAttr()
+    _unranked: list[tuple[int, Any]] = PrivateAttr()
     _is_fallback: bool = False
 
     @property

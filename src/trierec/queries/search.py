@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from trierec.arguments import require
 from trierec.data.context import LONGEST_VALUE
@@ -45,9 +45,9 @@ class Search(ListRequest):
 
     query: str = Field(max_length=LONGEST_VALUE, description=f"The words, of up to {LONGEST_VALUE} characters.")
 
-    _clues: Clues
-    _chances: np.ndarray
-    _named: np.ndarray
+    _clues: Clues = PrivateAttr()
+    _chances: np.ndarray = PrivateAttr()
+    _named: np.ndarray = PrivateAttr()
 
     @property
     def size(self) -> int:

@@ -96,7 +96,7 @@ def _paged(shelf: Shelf, answer: Answer) -> Answer:
         entries.insert(place, entry)
     entries = entries[page.offset : page.offset + page.k]
     own = np.array([each for each in entries if isinstance(each, int)], np.int64)
-    others = tuple((place, *each) for place, each in enumerate(entries) if isinstance(each, tuple))
+    others = tuple((place, each[0]) for place, each in enumerate(entries) if isinstance(each, tuple))
     return Answer(answer.items[own], answer.scores[own], answer.fallback, others)
 
 
