@@ -92,7 +92,8 @@ def packed_row(*windows, slots=8):
     events = np.append([-1] * padding, np.arange(len(inputs.items)))
     positions = np.append([0] * padding, inputs.times)
     targets = np.concatenate([[-1] * padding, *(window[1:] for window in windows)])
-    return Batch.gather(inputs, *(each.astype(np.int64)[None] for each in (events, positions, targets)))
+    events, positions, targets = (each.astype(np.int64)[None] for each in (events, positions, targets))
+    return replace(Batch.gather(inputs, events, positions), targets=torch.from_numpy(targets))
 
 
 def last_slot_targets(histories, targets, slots=8):

@@ -45,3 +45,9 @@ kernel = partial(_compiled, fastmath=_FAST)
 
 inner_kernel = partial(kernel, no_cpython_wrapper=True)
 """The same for a function that only other kernels call, which is quicker to compile. Python must not call it."""
+
+loop_kernel = partial(_compiled, _nrt=False)
+"""An exact kernel that makes no array. It counts no references, which would take most of the time of a tight loop."""
+
+inner_loop = partial(inner_kernel, _nrt=False)
+"""An inner kernel of that kind."""

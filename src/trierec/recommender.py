@@ -136,7 +136,7 @@ class Recommender(QueryMethods):
 
     def fit(
         self,
-        interactions: Source,
+        interactions: Source | None,
         items: Source | None = None,
         embeddings: Source | None = None,
         semantic_ids: Source | None = None,
@@ -154,6 +154,7 @@ class Recommender(QueryMethods):
 
         Args:
             interactions: The log: `user_id`, `item_id`, `timestamp`. Like the other tables, a frame or a path.
+                With None, the model starts from the catalogue alone.
             items: The catalogue: `item_id` and any other columns.
             embeddings: `item_id`, `embedding`. They are used in place of the catalogue's text.
             semantic_ids: `item_id`, `semantic_id`. They become the first trie.

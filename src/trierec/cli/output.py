@@ -95,6 +95,10 @@ def print_metrics(metrics: "pd.DataFrame") -> None:
         both = {"all": mix["metrics"]} | {name: mix["slices"].get(name) for name in ("new items", "repeats")}
         recalls = ", ".join(f"{each['recall@10']:.4f} on {name}" for name, each in both.items() if each)
         print(f"Without the limit on past purchases, as any other row is measured: recall@10 {recalls}")
+    if verdict := metrics.attrs.get("verdict"):
+        print(verdict)
+    for name, own in metrics.attrs.get("targets", {}).items():
+        print(f"Targets {name} ({own['requests']:,}): ndcg@10 {own['live']:.4f}, and {own['rival']:.4f} for that rival")
     if periods := metrics.attrs.get("periods"):
         print("NDCG@10 as time goes on")
         for name in ("live", "frozen"):

@@ -27,7 +27,7 @@ def train(
     context: typer.Context,
     log: Annotated[
         str | None,
-        typer.Argument(metavar="[LOG]", help="The events: a file, or a database as URL#QUERY. An update needs none."),
+        typer.Argument(metavar="[LOG]", help="The events: a file, or a database as URL#QUERY. It may be left out."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder or a model's. Default: --from.")] = None,
     items: Items = None,
@@ -41,7 +41,7 @@ def train(
     minutes: Annotated[float | None, typer.Option(metavar="N", help="A time budget for training.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The random seed; 0 unless given.")] = None,
     keep_last: Annotated[int | None, typer.Option(metavar="N", help="Keep each user's newest N events.")] = None,
-    split: Annotated[str | None, typer.Option(metavar="NAME", help="leave-one-out, or time for a replay.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="time, or leave-one-out.")] = None,
     config: Config = None,
     assignments: Assignments = None,
     all_data: Annotated[
@@ -86,8 +86,8 @@ def train(
         inputs = (log, items, embeddings, semantic_ids)
         _update(source, None if dry_run else out, inputs, users, settings, fixed, all_data, fresh, saving, device)
         return
-    if log is None or out is None:
-        context.fail("Missing argument 'LOG'.")
+    if log is None and items is None:
+        context.fail("Missing argument 'LOG'. A shop that has no events yet starts from --items alone.")
     preset = "default" if preset is None else preset
     resolve(preset, model, settings)
     check_target(out)
@@ -104,10 +104,11 @@ def train(
         print("Semantic IDs")
         print_table(health)
         print()
-    print_metrics(recommender.evaluate())
     if (replayed := recommender.replayed) is not None:
-        print()
         print_metrics(replayed)
+        print()
+    if recommender.summary["test_users"]:
+        print_metrics(recommender.evaluate())
     print(f"\nSaved to {out}")
 
 

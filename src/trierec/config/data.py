@@ -18,8 +18,9 @@ class DataSettings(ReadingSettings):
     keep_last: PositiveInt | None = None
     """Cut each user's sequence to its newest events, after the k-core and before the split."""
 
-    split: Literal["leave-one-out", "time"] = "leave-one-out"
-    """Hold out the end of each user's sequence, or the end of the whole log."""
+    split: Literal["leave-one-out", "time"] | None = None
+    """Hold out the end of each user's sequence, or the end of the whole log. Unset, it is by time if the log has real
+    times and enough events to replay."""
 
     time_share: float = Field(default=0.1, gt=0, lt=0.5)
     """With a split by time, the share of events in the test period; validation gets as many again."""

@@ -1,20 +1,25 @@
 """Settings for what is counted or compared rather than learned. They are saved with a model, as all settings are."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trierec.config.section import Section
 
+Source = Literal["cooccurrence", "content", "trends", "votes", "context"]
+
 
 class EvidenceSettings(Section):
     """What is counted or compared, and the small network that weighs it against the other scorers."""
 
-    sources: list[Literal["cooccurrence", "content", "trends"]] = Field(default=["cooccurrence", "content", "trends"])
+    sources: list[Source] = Field(default=list(get_args(Source)))
     """The kinds of evidence, as far as the data has them. ensemble.habits adds the user's own past."""
 
     candidates: int = Field(default=40, ge=1, le=1000)
-    """The items that co-occurrence puts forward. Repeats put forward twice as many, and each trend a quarter."""
+    """The items that co-occurrence puts forward. Repeats put forward twice as many, and each kind of vote 3/4."""
+
+    trending: int = Field(default=20, ge=1, le=100)
+    """The items that each scale of the trends puts forward."""
 
     half_lives: list[PositiveFloat] = Field(default=[10, 50, 250, 1500, 20_000], min_length=1, max_length=16)
     """The scales of the trends: after this many later events, an event counts half."""
@@ -25,14 +30,17 @@ class EvidenceSettings(Section):
     width: int = Field(default=64, ge=2, le=4096)
     """The width of the weighting network."""
 
-    epochs: PositiveFloat = 8
+    epochs: PositiveFloat = 5
     """Its passes over its examples."""
 
-    replayed_events: PositiveInt = 24_000
+    replayed_events: PositiveInt = 36_000
     """Where the log has real times, it also learns from this many requests replayed as a server would have got them."""
 
     history: int = Field(default=20, ge=1, le=1000)
     """The newest items of a history whose neighbours count."""
+
+    distinct: bool = True
+    """Take those items once each, however often the history has them."""
 
     age_decay: float = Field(default=0.7, gt=0, le=1)
     """In co-occurrence, the weight of a history's item is multiplied by this for each later event."""

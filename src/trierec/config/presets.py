@@ -23,6 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "generative": _TAUGHT | {"ensemble.dense": 0, "search.beam": 20},
     "tables": {
         **METHODS["tiger+trierec"],
+        "data.split": "leave-one-out",
         "data.withhold": [],
         "text.encoder": "sentence-transformers/all-MiniLM-L6-v2",
         "model.width": 256,
@@ -40,6 +41,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": {
         **METHODS["tiger+trierec"],
+        "data.split": "leave-one-out",
         "data.k_core": 5,
         "data.keep_last": 20,
         "data.exclude_seen": False,

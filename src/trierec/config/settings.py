@@ -161,6 +161,9 @@ class TrainingSettings(Section):
     catch_up: bool = True
     """After the test, train on the held-out events too. It is off for the paper's preset and methods."""
 
+    half_life: PositiveFloat | None = 0.5
+    """With a split by time, the default networks see an event half as often for each such share of the log after it."""
+
     optimizer: Literal["adamw", "muon"] = "muon"
     """muon orthogonalises the updates of the layers' matrices and leaves the rest to AdamW."""
 
@@ -256,3 +259,8 @@ class Settings(Section):
     search: SearchSettings = SearchSettings()
     live: LiveSettings = LiveSettings()
     updates: UpdateSettings = UpdateSettings()
+
+    @property
+    def reads_content(self) -> bool:
+        """Whether content is evidence, so that the model can start from a catalogue alone."""
+        return "content" in self.evidence.sources

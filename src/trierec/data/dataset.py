@@ -21,7 +21,7 @@ from trierec.errors import TrieRecError
 ONLY_SHOWN, NEUTRAL = "only shown", "neutral type"
 """The reasons under which events are left out for their role."""
 
-OUTLIER_SHARE = 0.05
+OUTLIER_SHARE, FEW_EVENTS = 0.05, 20
 """A note points out a user who is far busier than the others and has this share of all events."""
 
 
@@ -57,6 +57,7 @@ def make_dataset(
     content_keys: np.ndarray | None = None,
     seed: int = 0,
     tokens: np.ndarray | None = None,
+    by_content: bool = False,
 ) -> Dataset:
     """Number the items and users of a log, and split it.
 
@@ -66,6 +67,7 @@ def make_dataset(
         content_keys: A hash of each catalogue row's content. Items are ordered by it, then by a hash of their ID.
         seed: For shuffling ties.
         tokens: Those of each of the log's events, if the model has context or attributes.
+        by_content: Whether the model can recommend by content alone, so that any log will do, even an empty one.
 
     Returns:
         The data set. The index of its `items` gives each one's position in `log.items`.
@@ -77,7 +79,7 @@ def make_dataset(
     numbered = log.events.assign(row=np.arange(len(log.events))) if is_traced else log.events
     liked, dropped = _in_histories(numbered, settings)
     events, dropped = k_core(liked, settings.k_core), dict(Counter(log.dropped) + Counter(dropped))
-    if events.empty:
+    if events.empty and len(log.events):
         raise TrieRecError(f"No event is left in the {settings.k_core}-core. Lower data.k_core.")
     keys = hashes(log.items["item_id"])
     items = log.items.iloc[np.lexsort((keys, keys if content_keys is None else content_keys))]
@@ -96,7 +98,7 @@ def make_dataset(
     origins = sequences.context
     sequences = replace(sequences, context=None if tokens is None else tokens[origins])
     customers = of_customers(sequences, users)
-    split = make_split(sequences, settings, customers)
+    split = make_split(sequences, settings, customers, by_content and content_keys is not None)
     dropped = {reason: count for reason, count in dropped.items() if count}
     summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes + _outliers(customers)}
     summary |= summarise(split, items, users)
@@ -125,6 +127,8 @@ def _in_histories(events: pd.DataFrame, settings: DataSettings) -> tuple[pd.Data
 
 
 def _outliers(sequences: Sequences) -> list[str]:
+    if len(sequences.items) < FEW_EVENTS:
+        return []
     busiest = int(sequences.lengths.argmax())
     count, share = sequences.lengths[busiest], sequences.lengths[busiest] / len(sequences.items)
     if count <= usual_length(sequences) or share < OUTLIER_SHARE:
@@ -138,14 +142,15 @@ def _outliers(sequences: Sequences) -> list[str]:
 def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, Any]:
     """Return the counts and rates of a split log. The median and the rates are those of users who are not guests."""
     sequences, training = split.sequences, of_customers(split.training, users)
+    times, lengths = sequences.times, of_customers(sequences, users).lengths
     repeats, guests = repeat_rate(training), int(are_guests(users).sum())
     return {
         "users": len(users),
         **({"guests": guests} if guests else {}),
         "items": len(items),
         "events": len(sequences.items),
-        "period": [float(each // 86_400 * 86_400) for each in (sequences.times.min(), sequences.times.max())],
-        "median_length": float(np.median(of_customers(sequences, users).lengths)),
+        "period": [float(each // 86_400 * 86_400) for each in (times.min(), times.max())] if len(times) else None,
+        "median_length": float(np.median(lengths)) if len(lengths) else 0.0,
         "training_events": len(split.training.items),
         "validation_users": len(split.validation),
         "test_users": len(split.test),

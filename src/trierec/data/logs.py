@@ -13,6 +13,7 @@ from trierec.data.catalogues import DEFAULTS, as_catalogue, cell_notes, open_cat
 from trierec.data.columns import ROLES, key, printable
 from trierec.data.conditions import matches
 from trierec.data.events import NO_EVENTS, Events
+from trierec.data.frames import TEXT
 from trierec.data.giveaways import Candidates
 from trierec.data.ids import IdIndex, clean_ids, same_type
 from trierec.data.io.tables import Source, describe
@@ -111,6 +112,19 @@ def read_log(
             raise rows.nothing_left()
     own = ["platform", *(role.setting for role in ROLES.values()), "time_format", "cancelled_orders"]
     log.mapping = {f"data.{name}": value for name in own if (value := getattr(rows.mapping, str(name)))} | log.chosen
+    return log
+
+
+def no_log(catalogue: Source, settings: ReadingSettings) -> Log:
+    """Return the log of a shop that has a catalogue, and no events yet."""
+    table, names = open_catalogue(catalogue, settings)
+    events = pd.DataFrame({"user_id": pd.Series([], dtype=TEXT), "item_id": [], "timestamp": np.zeros(0)})
+    log = Log(events, events, 0)
+    log.catalogue = _identify(log, table, names[:1], events["user_id"], settings, describe(catalogue, "the catalogue"))
+    log.items = log.catalogue[passing_items(log.catalogue, settings)].reset_index(drop=True)
+    log.events = events.astype({"item_id": log.items["item_id"].dtype})
+    if log.items.empty:
+        raise TrieRecError("No item of the catalogue meets data.item_rules. Check the rules.")
     return log
 
 

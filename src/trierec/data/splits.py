@@ -14,7 +14,11 @@ from trierec.errors import TrieRecError
 REPEATS_FROM = 0.05
 """Users repeat if at least this share of training events is of an item that the user had before."""
 
-LONG_HISTORY = 2000
+FEWEST_REQUESTS = 200
+"""Left to the data, a log is split by time only if each held-out period has so many events to ask about."""
+
+REAL_TIMES_FROM = 1e8
+"""Smaller timestamps, which would lie before 1973, only number the events."""
 
 BUSY = 10
 """In the choices made from a log, no user weighs more than this many times the 90th percentile of users."""
@@ -55,12 +59,14 @@ class Split:
         cuts: Positions within each sequence, `[users, 2]`.
         baskets: Whether a target is all events at the next timestamp, or the next event alone.
         types: Only an event of a target type is asked about.
+        is_replayed: Whether the cuts are two moments of real time. A query then knows its own time.
     """
 
     sequences: Sequences
     cuts: np.ndarray
     baskets: bool
     types: EventTypes = field(default_factory=EventTypes)
+    is_replayed: bool = False
 
     @cached_property
     def training(self) -> Sequences:
@@ -86,15 +92,20 @@ class Split:
         return digest.hexdigest()[:16]
 
     def _first_queries(self, starts: np.ndarray, ends: np.ndarray) -> Queries:
-        """Ask about each user's first target between two positions: of earlier users or, if none returns, of new."""
+        """Ask about each user's first target between two positions: given a past. Without real times, only users
+        from before the period are asked, if any returns."""
         events = self.sequences
         within = (events.positions >= starts[events.rows]) & (events.positions < ends[events.rows])
         within &= self.types.are_targets(events)
         returning = within & (starts > 0)[events.rows]
         has_past = events.times > events.times[events.offsets[events.rows]] if self.baskets else events.positions > 0
-        found = np.flatnonzero(returning if returning.any() else within & has_past)
-        return queries_at(
-            events, found[np.unique(events.rows[found], return_index=True)[1]], self.baskets, self.types, ends
+        found = np.flatnonzero(returning if returning.any() and not self.is_replayed else within & has_past)
+        found = found[np.unique(events.rows[found], return_index=True)[1]]
+        queries = queries_at(events, found, self.baskets, self.types, ends)
+        return (
+            replace(queries, histories=replace(queries.histories, at=events.times[found]))
+            if self.is_replayed
+            else queries
         )
 
 
@@ -114,51 +125,55 @@ def queries_at(
     return Queries(histories, targets.where(targets.first_occurrences()), sequences.tied[first])
 
 
-def requests_at(sequences: Sequences, marked: np.ndarray, baskets: bool, types: EventTypes, most: int) -> Queries:
-    """Ask about up to `most` of the marked events, each at its own time. A basket is asked about once."""
-    opening = np.arange(len(marked))
-    if baskets:
-        opening = np.maximum.accumulate(opening * ~sequences.tied)
-    found = np.flatnonzero(marked & types.are_targets(sequences) & (sequences.positions[opening] > 0))
-    found = found[np.unique(opening[found], return_index=True)[1]]
-    # Each request copies its history, so a user with very many events must not supply most of them.
-    chances = 1 / np.maximum(sequences.lengths[sequences.rows[found]] / LONG_HISTORY, 1) ** 2
-    found = np.sort(found[np.argsort(np.random.default_rng(0).exponential(size=len(found)) / chances)[:most]])
-    queries = queries_at(sequences, found, baskets, types)
-    return replace(queries, histories=replace(queries.histories, at=sequences.times[found]))
-
-
-def make_split(sequences: Sequences, settings: DataSettings, typical: Sequences | None = None) -> Split:
+def make_split(
+    sequences: Sequences, settings: DataSettings, typical: Sequences | None = None, described: bool = False
+) -> Split:
     """Cut the sequences as the settings say. A user with too few events to hold any out is trained on whole.
 
-    Whether it is a log of baskets is judged by the `typical` sequences, if only some are.
+    Whether it is a log of baskets is judged by the `typical` sequences, if only some are. If the items are
+    `described`, a model can do without events, so of a log that is too short to be split nothing is held out.
 
     Raises:
         TrieRecError: Nothing is left to train on, or nothing to hold out.
     """
+    types, whole = EventTypes.of(settings), sequences.lengths[:, None].repeat(2, 1)
+    if not len(sequences):
+        return Split(sequences, whole, bool(settings.baskets), types)
     baskets = _has_baskets(sequences if typical is None else typical) if settings.baskets is None else settings.baskets
-    types = EventTypes.of(settings)
-    if settings.split == "time":
+    split, real = None, has_real_times(sequences, settings)
+    if settings.split == "time" or (settings.split is None and real):
         moments = np.quantile(sequences.times, [1 - 2 * settings.time_share, 1 - settings.time_share], method="lower")
         before = [np.bincount(sequences.rows[sequences.times <= each], minlength=len(sequences)) for each in moments]
-        split = Split(sequences, np.stack(before, axis=1), baskets, types)
-    else:
+        split = Split(sequences, np.stack(before, axis=1), baskets, types, real)
+    if split is None or (settings.split is None and not _is_worth_replaying(split)):
         split = Split(sequences, _last_two(sequences, baskets, types), baskets, types)
-    unit = "baskets" if baskets else "events"
+    if (lack := _lack(split, settings)) and not (described and settings.split != "time"):
+        raise TrieRecError(lack)
+    return Split(sequences, whole, baskets, types) if lack else split
+
+
+def _lack(split: Split, settings: DataSettings) -> str | None:
+    """Say why a model cannot be trained and tested on a split, if that is so."""
+    unit, training = "baskets" if split.baskets else "events", split.training
+    cure = "Give a longer log, or a catalogue with text, from which the default model can start."
     if not len(split.validation) or not len(split.test):
         if settings.split == "time":
-            raise TrieRecError(
+            return (
                 "No user has a second event in the validation or the test period. "
                 "Raise data.time_share, or use data.split=leave-one-out."
             )
-        raise TrieRecError(
-            f"No user has three {unit}: one each for training, validation and test. "
-            "Check the user column and --keep-last, or give a longer log."
-        )
-    training = split.training
-    if (np.bincount(training.rows[~training.tied] if baskets else training.rows) < 2).all():
-        raise TrieRecError(f"No user has two {unit} left to learn from once two are held out. Give a longer log.")
-    return split
+        lack = f"No user has three {unit}: one each for training, validation and test."
+        return f"{lack} Check the user column and --keep-last. {cure}"
+    if (np.bincount(training.rows[~training.tied] if split.baskets else training.rows) < 2).all():
+        return f"No user has two {unit} left to learn from once two are held out. {cure}"
+    return None
+
+
+def has_real_times(sequences: Sequences, settings: DataSettings) -> bool:
+    """Tell whether a log's timestamps are moments in time, and not just an order."""
+    if settings.real_times is not None:
+        return settings.real_times
+    return settings.time_format != "order" and bool(not len(sequences) or np.median(sequences.times) >= REAL_TIMES_FROM)
 
 
 def repeats(sequences: Sequences, earlier: np.ndarray | None = None) -> np.ndarray:
@@ -173,7 +188,7 @@ def repeats(sequences: Sequences, earlier: np.ndarray | None = None) -> np.ndarr
 
 def usual_length(sequences: Sequences) -> float:
     """Return the number of events past which a user is an outlier."""
-    return BUSY * float(np.quantile(sequences.lengths, 0.9, method="lower"))
+    return BUSY * float(np.quantile(sequences.lengths, 0.9, method="lower")) if len(sequences) else 0.0
 
 
 def typical_share(sequences: Sequences, marked: np.ndarray, among: np.ndarray) -> float:
@@ -197,6 +212,15 @@ def _has_baskets(sequences: Sequences) -> bool:
     early = sequences.where(sequences.ages >= 2)
     visits = np.bincount(sequences.rows[~sequences.tied], minlength=len(sequences))
     return bool(tie_rate(early) >= BASKETS_FROM and (visits >= 4).mean() >= 0.1)
+
+
+def _is_worth_replaying(split: Split) -> bool:
+    events = split.sequences
+    asked = (events.positions > 0) & split.types.are_targets(events) & events.first_occurrences()
+    periods = (events.positions[asked, None] >= split.cuts[events.rows[asked]]).sum(1)
+    return bool(
+        np.bincount(periods, minlength=3).min() >= FEWEST_REQUESTS and len(split.validation) and len(split.test)
+    )
 
 
 def _last_two(sequences: Sequences, baskets: bool, types: EventTypes) -> np.ndarray:

@@ -80,6 +80,8 @@ def compare_models(compared: Mapping[str, Model | pd.DataFrame], exclude_seen: b
     models = {name: each for name, each in compared.items() if isinstance(each, Model)}
     if len(compared) < 2 or not models:
         raise TrieRecError("A comparison needs two models or more, or one and a table of lists. See also evaluate.")
+    for model in models.values():
+        model.check_tested()
     held = _comparable(models)
     leader, first = next(iter(models.items()))
     if exclude_seen is None:

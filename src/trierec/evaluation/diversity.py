@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trierec.data.sequences import Sequences
-from trierec.data.splits import Queries
+from trierec.data.splits import Queries, Split
 from trierec.evaluation.metrics import DEPTH, means
 from trierec.queries.merchandising import BRANCH_LEVELS, LEAST_FACTOR
 from trierec.ranking.ensemble import Ensemble
@@ -21,7 +21,7 @@ POOL = 60
 
 
 def measure_diversity(
-    ensemble: Ensemble, training: Sequences, queries: Queries, protocols: Mapping[bool, str]
+    ensemble: Ensemble, split: Split, queries: Queries, protocols: Mapping[bool, str]
 ) -> dict[str, Any]:
     """Return the entry `diversity` of a model's results, or no entry if the model has no trie.
 
@@ -30,7 +30,7 @@ def measure_diversity(
     if (codes := ensemble.codes) is None:
         return {}
     queries, pool = queries.sample(USERS), min(POOL, len(codes))
-    items, scores = _best(ensemble.replaying(training), queries.histories, list(protocols), pool)
+    items, scores = _best(ensemble.testing(split), queries.histories, list(protocols), pool)
     points = [trade_off(*each, codes, queries.targets) for each in zip(items, scores, strict=True)]
     return {"diversity": {"users": len(queries), "pool": pool} | dict(zip(protocols.values(), points, strict=True))}
 

@@ -18,6 +18,7 @@ def figures_of(
     figures = model.results
     if replay is not None:
         return replays.as_frame(model.name, replays.replay_log(model, replay, exclude_seen is not False, progress))
+    model.check_tested()
     if beam is not None and beam != figures["beam"] and not figures.get("exact"):
         if model.users is None or figures["refitted"]:
             raise TrieRecError("Only a model saved with its histories and not refitted can be measured again.")
@@ -33,9 +34,13 @@ def figures_of(
 def describe_model(model: Model) -> str:
     """Return a model's name, size and test figures in one line."""
     dropped = bool(model.settings.data.exclude_seen)
-    metrics, users = model.results[results.PROTOCOLS[dropped]]["metrics"], model.users
+    users = model.users
     who = "no histories" if users is None else f"{len(users.ids):,} users, {len(users.events.items):,} events"
+    size = f"{model.name}: {int(model.active.sum()):,} items, {who}"
+    if not model.results["users"]:
+        return f"{size}; not tested yet"
+    metrics = model.results[results.PROTOCOLS[dropped]]["metrics"]
     return (
-        f"{model.name}: {int(model.active.sum()):,} items, {who}; test Recall@10 {metrics['recall@10']:.4f}, "
+        f"{size}; test Recall@10 {metrics['recall@10']:.4f}, "
         f"NDCG@10 {metrics['ndcg@10']:.4f}, seen items {'dropped' if dropped else 'kept'}"
     )

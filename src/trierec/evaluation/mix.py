@@ -26,7 +26,7 @@ def choose_share(ensemble: Ensemble, split: Split, active: np.ndarray, progress:
     def told(_: str, done: int, total: int) -> None:
         progress("Choosing the mix", done, total)
 
-    lists = top_items(ensemble.replaying(split.training), queries.histories, [False], told, active, SHARES)[False]
+    lists = top_items(ensemble.testing(split), queries.histories, [False], told, active, SHARES)[False]
     groups = [(np.flatnonzero(each.lengths), each) for each in (targets.where(had), targets.where(~had))]
 
     def product(share: float) -> float:

@@ -50,6 +50,14 @@ def top_items(
     return found
 
 
+def padded(lists: Sequence[np.ndarray]) -> np.ndarray:
+    """Return some lists as a table, `[lists, DEPTH]`. A short one ends in -1."""
+    table = np.full((len(lists), DEPTH), -1)
+    for row, items in zip(table, lists, strict=True):
+        row[: len(items)] = items
+    return table
+
+
 def share_key(share: float) -> str:
     """Return what `top_items` calls the lists of which past purchases take at most a share."""
     return FUSED if share == 1 else f"{FUSED} at {share}"

@@ -1,13 +1,12 @@
 """Replay: go through a later log in order, ask for ten items just before an event, and then observe it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trierec.config.presets import override
 from trierec.data.context import context_tokens
 from trierec.data.events import Events
 from trierec.data.frames import TEXT
@@ -17,26 +16,27 @@ from trierec.data.merging import extend_ids, join, unknown_events
 from trierec.data.sequences import Sequences
 from trierec.data.splits import repeats
 from trierec.errors import TrieRecError
-from trierec.evaluation.metrics import DEPTH, means, per_user
-from trierec.evidence.live_counts import LiveCounts
+from trierec.evaluation.intervals import paired_interval
+from trierec.evaluation.metrics import DEPTH, per_user
+from trierec.evaluation.ranking import padded
+from trierec.evaluation.rivals import VARIANT, Rivals
 from trierec.model import Model
 from trierec.model.intake import bringing, events_in
 from trierec.model.meanings import State
 from trierec.model.shop import Shop
 from trierec.progress import Progress
 from trierec.queries.mix import share_of
-from trierec.queries.predictor import Answer, Predictor
+from trierec.queries.predictor import Predictor
 from trierec.ranking.query import Query
 from trierec.record.keys import Coded, numbers
 from trierec.record.record import Record
-from trierec.scorers.history import History
 
 Cells = Mapping[str, Mapping[str, Any]]
 
 PERIODS = 5
 """The replay is cut into this many parts, to show how a frozen model falls behind."""
 
-LIVE, FROZEN = "live", "frozen"
+LIVE, FROZEN, NDCG = "live", "frozen", f"ndcg@{DEPTH}"
 
 
 def replay_log(model: Model, log: Source, exclude_seen: bool, progress: Progress) -> dict[str, Any]:
@@ -52,44 +52,126 @@ def replay_log(model: Model, log: Source, exclude_seen: bool, progress: Progress
         id: {name: cell for name, (_, cell) in row.items() if name != "item_id"}
         for id, row in change.items.cells.items()
     }
-    return replay(model, change.events, exclude_seen, progress, cells)
+    events = change.events.sort_by("timestamp")
+    if not len(found := requests_in(model, events, exclude_seen)):
+        raise TrieRecError(
+            "The log has no event to ask about: one that the model has not seen, by a user with an earlier event. "
+            "Replay a log that is later than the one that the model was trained on."
+        )
+    asked = drawn(found, model.settings.search.replay_requests)
+    return replay(model, events, asked, exclude_seen, progress, cells).figures()
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The requests of a replay, in order.
+
+    Attributes:
+        ranked: The lists of the `live` and the `frozen` model and of each rival, `[requests, DEPTH]`. The frozen one
+            gets each user's history, but no other news.
+        trained: The training events of each request's target.
+    """
+
+    exclude_seen: bool
+    times: np.ndarray
+    targets: Sequences
+    trained: np.ndarray
+    ranked: dict[str, np.ndarray]
+
+    def figures(self, rows: np.ndarray | None = None) -> dict[str, Any]:
+        """Return the figures of all requests, or of some.
+
+        They have the number of `requests`, `exclude_seen`, and the `metrics` of each ranker. `rival` is the one with
+        the best NDCG@10, `lead` the 95% interval of the model's lead over it, and `intervals` those of the model's
+        own metrics. `slices` has the model's and that rival's NDCG@10 by the training events of the target.
+        `periods` has, for each, the time `until`, and the NDCG@10 of the `live` and the `frozen` model.
+        """
+        rows = np.arange(len(self.times)) if rows is None else rows
+        targets, times, trained = self.targets.take(rows), self.times[rows], self.trained[rows]
+        values: dict[str, dict[str, np.ndarray]] = {}
+        for variant, lists in self.ranked.items():
+            own, name = per_user(lists[rows], targets), variant.partition(VARIANT)[0]
+            values[name] = max(values.get(name, own), own, key=lambda each: each[NDCG].mean())
+        ndcg = {name: each[NDCG] for name, each in values.items()}
+        rival = max((name for name in ndcg if name not in (LIVE, FROZEN)), key=lambda name: ndcg[name].mean())
+        slices = {
+            "new since training": trained == 0,
+            "sold before": trained > 0,
+            "rare": (trained > 0) & (trained < 10),
+        }
+        return {
+            "requests": len(rows),
+            "exclude_seen": self.exclude_seen,
+            "metrics": {name: {key: float(each.mean()) for key, each in own.items()} for name, own in values.items()},
+            "rival": rival,
+            "lead": list(paired_interval(ndcg[LIVE] - ndcg[rival])),
+            "intervals": {key: list(paired_interval(values[LIVE][key])) for key in (f"recall@{DEPTH}", NDCG)},
+            "slices": {
+                name: {
+                    "requests": int(own.sum()),
+                    LIVE: float(ndcg[LIVE][own].mean()),
+                    "rival": float(ndcg[rival][own].mean()),
+                }
+                for name, own in slices.items()
+                if own.any()
+            },
+            "periods": [
+                {"until": float(times[part[-1]])} | {name: float(ndcg[name][part].mean()) for name in (LIVE, FROZEN)}
+                for part in np.array_split(np.arange(len(rows)), min(PERIODS, len(rows)))
+            ],
+        }
 
 
 def replay(
-    model: Model, events: Events, exclude_seen: bool, progress: Progress, cells: Cells | None = None
-) -> dict[str, Any]:
-    """Return the figures of a replay. The model itself does not change.
-
-    They have the number of `requests`, `exclude_seen`, the `metrics` of each ranker, and `periods`: for each, the time
-    `until`, and the NDCG@10 of the `live` and the `frozen` model. The frozen one gets each user's history, but no
-    other news.
+    model: Model, events: Events, asked: np.ndarray, exclude_seen: bool, progress: Progress, cells: Cells | None = None
+) -> Replay:
+    """Have a copy of a model observe some events in their order, and answer just before each of the rows `asked`.
 
     Args:
         cells: What the log says about the items that the catalogue lacks.
-
-    Raises:
-        TrieRecError: The log has no event to ask about.
     """
-    events = events.sort_by("timestamp")
-    asked, times = requests_in(model, events, exclude_seen), numbers(events, "timestamp")
-    final, queries, answers = replayed(model, events, asked, exclude_seen, progress, cells or {})
-    # A target that is not in the catalogue, or was not yet, is a miss.
-    targets = Sequences.of(list(final.stock.index.find(events["item_id"].take(asked).to_pylist())[:, None] % 2**40))
+    shop, queries, lists = Shop(model.copy(), Record()), list[Query](), list[dict[str, np.ndarray]]()
+    rivals = Rivals(shop.model, len(model.items) + len(events["item_id"].unique()))
+    data = model.settings.data
+    shop.observers.append(rivals.counts.observe)
+    predictor, times, stops = Predictor(shop.model), numbers(events, "timestamp"), np.unique([0, *asked, len(events)])
+    for start, end, is_asked in zip(stops.tolist(), stops[1:].tolist(), np.isin(stops, asked), strict=False):
+        if is_asked:
+            predictor = predictor if predictor.model is shop.model else Predictor(shop.model)
+            user, (context,) = (
+                events["user_id"][start].as_py(),
+                context_tokens([events["context"][start].as_py()], data),
+            )
+            queries.append(predictor.query(user, (), DEPTH, exclude_seen, at=times[start], context=context))
+            (answer,) = predictor.answer(queries[-1:], share=share_of(model.settings))
+            lists.append({LIVE: answer.items} | rivals.lists(shop.model, queries[-1]))
+            progress("Replaying", len(queries), len(asked))
+        shop.take([bringing(shop.model, events[start:end], cells or {})])
     frozen = Predictor(model)
     stale = frozen.answer([_within(query, frozen) for query in queries], share=share_of(model.settings))
-    ranked = {LIVE: _lists(answers), FROZEN: _lists(stale)}
-    ranked |= _counting(final, queries)
-    ndcg = {name: per_user(ranked[name], targets)[f"ndcg@{DEPTH}"] for name in (LIVE, FROZEN)}
-    periods = [
-        {"until": float(times[asked[part[-1]]])} | {name: float(each[part].mean()) for name, each in ndcg.items()}
-        for part in np.array_split(np.arange(len(asked)), min(PERIODS, len(asked)))
-    ]
-    metrics = {name: means(each, targets) for name, each in ranked.items()}
-    return {"requests": len(asked), "exclude_seen": exclude_seen, "metrics": metrics, "periods": periods}
+    ranked = {LIVE: padded([each[LIVE] for each in lists]), FROZEN: padded([each.items for each in stale])}
+    ranked |= {name: padded([each[name] for each in lists]) for name in lists[0] if name != LIVE}
+    # A target that is not in the catalogue, or was not yet, is a miss.
+    targets = shop.model.stock.index.find(events["item_id"].take(asked).to_pylist()) % 2**40
+    trained = np.append(model.ensemble.counts, 0).take(targets, mode="clip")
+    return Replay(exclude_seen, times[asked], Sequences.of(list(targets[:, None])), trained, ranked)
+
+
+def verdict(figures: dict[str, Any]) -> str:
+    """Return a sentence on how the model did against the strongest rival. Figures of format 2 have none."""
+    if "rival" not in figures:
+        return ""
+    own, theirs = (figures["metrics"][name][NDCG] for name in (LIVE, figures["rival"]))
+    low, high = figures["lead"]
+    how = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told from"
+    return (
+        f"The model {how} the strongest rival, {figures['rival']}: NDCG@10 {own:.4f} against {theirs:.4f} "
+        f"(95% interval of the lead: {low:+.4f} to {high:+.4f})."
+    )
 
 
 def as_frame(name: str, figures: dict[str, Any]) -> pd.DataFrame:
-    """Return one row for the live model, one for the frozen one, and one for each live counting baseline."""
+    """Return one row for the live model, one for the frozen one, and one for each live rival."""
     names = {LIVE: name, FROZEN: f"{name}, frozen"}
     rows = [{"model": names.get(each, each)} | metrics for each, metrics in figures["metrics"].items()]
     asked = "next new item, seen items dropped" if figures["exclude_seen"] else "next item, seen items kept"
@@ -97,12 +179,13 @@ def as_frame(name: str, figures: dict[str, Any]) -> pd.DataFrame:
     frame = pd.DataFrame(rows).assign(
         users=figures["requests"], exclude_seen=figures["exclude_seen"], protocol=protocol
     )
-    frame.attrs["periods"] = figures["periods"]
+    frame.attrs = {"periods": figures["periods"], "verdict": verdict(figures), "targets": figures.get("slices", {})}
+    frame.attrs |= {key: figures[key] for key in ("rival", "lead", "intervals") if key in figures}
     return frame
 
 
 def requests_in(model: Model, log: Events, exclude_seen: bool) -> np.ndarray:
-    """Draw the rows to ask about: new to the model, of a target type, by a user with a past, and not ruled out."""
+    """Return the rows to ask about: new to the model, of a target type, not ruled out, and with a past or context."""
     (known_users, known, _), coded = model.histories.table(), [Coded.of(log[name]) for name in ("user_id", "item_id")]
     rows = model.histories.rows(log, coded[1], model.stock.index)
     names = (list(map(model.histories.person, coded[0].names)), coded[1].names.tolist())
@@ -121,54 +204,16 @@ def requests_in(model: Model, log: Events, exclude_seen: bool) -> np.ndarray:
     )
     (events, origin), types = join(known, later), model.types
     wanted = (
-        (events.positions > 0) & types.are_targets(events) & ~repeats(events, types.ruling_out(events, exclude_seen))
+        ((events.positions > 0) | bool(model.settings.data.token_columns))
+        & types.are_targets(events)
+        & ~repeats(events, types.ruling_out(events, exclude_seen))
     )
-    found = order[origin[wanted & (origin >= len(known.items))] - len(known.items)]
-    if not len(found):
-        raise TrieRecError(
-            "The log has no event to ask about: one that the model has not seen, by a user with an earlier event. "
-            "Replay a log that is later than the one that the model was trained on."
-        )
-    return np.sort(np.random.default_rng(0).permutation(np.sort(found))[: model.settings.search.replay_requests])
+    return np.sort(order[origin[wanted & (origin >= len(known.items))] - len(known.items)])
 
 
-def replayed(
-    model: Model, log: Events, asked: np.ndarray, exclude_seen: bool, progress: Progress, cells: Cells
-) -> tuple[Model, list[Query], list[Answer]]:
-    """Have a copy of a model observe a log in the order of time, and answer just before each of the rows `asked`."""
-    shop, queries, answers = Shop(model.copy(), Record()), list[Query](), list[Answer]()
-    data = model.settings.data
-    predictor, times, stops = Predictor(shop.model), numbers(log, "timestamp"), np.unique([0, *asked, len(log)])
-    for start, end, is_asked in zip(stops.tolist(), stops[1:].tolist(), np.isin(stops, asked), strict=False):
-        if is_asked:
-            predictor = predictor if predictor.model is shop.model else Predictor(shop.model)
-            user, (context,) = log["user_id"][start].as_py(), context_tokens([log["context"][start].as_py()], data)
-            queries.append(predictor.query(user, (), DEPTH, exclude_seen, at=times[start], context=context))
-            answers += predictor.answer(queries[-1:], share=share_of(model.settings))
-            progress("Replaying", len(queries), len(asked))
-        shop.take([bringing(shop.model, log[start:end], cells)])
-    return shop.model, queries, answers
-
-
-def _counting(model: Model, queries: list[Query]) -> dict[str, np.ndarray]:
-    """Return the lists of plain counting that is kept up to date: by co-occurrence, and by the trend at each scale."""
-    settings = override(model.settings, {"evidence.sources": ["cooccurrence", "trends"]})
-    counts, events = LiveCounts(settings, model.ensemble.catalogue), model.histories.events
-    counts.fit(events)
-    counts = counts.replaying(events, pairs=True)
-    names = ["live cooccurrence", *(f"live trend, half-life {each:g}" for each in settings.evidence.half_lives)]
-    ranked = np.full((len(names), len(queries), DEPTH), -1)
-    for row, query in enumerate(queries):
-        history = History(query.items, query.times, query.types, query.at)
-        scores = np.vstack(
-            [counts.scores(history) if len(query.items) else model.activity.trending, counts.trend_scores()]
-        )
-        scores[:, query.blocked] = -np.inf
-        scores[:, ~model.active] = -np.inf
-        best = np.argpartition(-scores, min(DEPTH, scores.shape[1] - 1), axis=1)[:, :DEPTH]
-        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1, kind="stable"), 1)
-        ranked[:, row, : best.shape[1]] = np.where(np.take_along_axis(scores, best, 1) > -np.inf, best, -1)
-    return dict(zip(names, ranked, strict=True))
+def drawn(rows: np.ndarray, most: int) -> np.ndarray:
+    """Return up to `most` of some rows, drawn at random, in order."""
+    return np.sort(np.random.default_rng(0).permutation(rows)[:most])
 
 
 def _within(query: Query, predictor: Predictor) -> Query:
@@ -179,7 +224,3 @@ def _within(query: Query, predictor: Predictor) -> Query:
     return replace(
         query, mask=predictor.mask(), blocked=query.blocked[query.blocked < len(predictor.item_index)], **history
     )
-
-
-def _lists(answers: list[Answer]) -> np.ndarray:
-    return np.array([np.pad(each.items, (0, DEPTH - len(each.items)), constant_values=-1) for each in answers])

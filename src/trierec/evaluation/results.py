@@ -43,9 +43,9 @@ def measure(
     """
     search, share = ensemble.settings.search, share_of(ensemble.settings)
     queries = split.test.sample(search.test_users)
-    found = top_items(ensemble.replaying(split.training), queries.histories, list(PROTOCOLS), progress, active, [share])
+    found = top_items(ensemble.testing(split), queries.histories, list(PROTOCOLS), progress, active, [share])
     results: dict[str, Any] = {"users": len(queries), "beam": search.beam, "refitted": False}
-    results["exact"] = ensemble.ranker.is_exact
+    results |= {"exact": ensemble.ranker.is_exact, "replayed": split.is_replayed}
     ranked = pd.DataFrame({"user_num": queries.histories.users})
     groups = {"tied": queries.tied.nonzero()[0], "untied": (~queries.tied).nonzero()[0]}
     free = {exclude_seen: lists.pop(FUSED) for exclude_seen, lists in found.items()}
@@ -70,8 +70,8 @@ def measure(
             results[protocol]["mix"] = {"share": share, "metrics": metrics, "slices": slices}
         ranked[protocol] = list(whole)
     if items is not None and active is not None:
-        results |= measure_value(ensemble, split.training, queries, items, active)
-    return results | measure_diversity(ensemble, split.training, queries, PROTOCOLS), ranked
+        results |= measure_value(ensemble, split, queries, items, active)
+    return results | measure_diversity(ensemble, split, queries, PROTOCOLS), ranked
 
 
 def _slices(ranked: np.ndarray, queries: Queries, split: Split, items: int, exclude_seen: bool) -> dict[str, Any]:
@@ -99,6 +99,7 @@ def describe_protocol(settings: Settings, results: dict[str, Any], exclude_seen:
     data, share = settings.data, 1 if exclude_seen else share_of(settings)
     clauses = [
         "leave-one-out" if data.split == "leave-one-out" else f"split by time (last {data.time_share:.0%})",
+        "replayed up to each user's first event in it" if results.get("replayed") else "",
         "next basket" if data.baskets else "next item",
         f"seen items {'dropped' if exclude_seen else 'kept'}",
         f"past purchases in at most {share:.0%} of the places" if share < 1 else "",

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trierec.data.sequences import Sequences
-from trierec.data.splits import Queries
+from trierec.data.splits import Queries, Split
 from trierec.evaluation.metrics import DEPTH, means
 from trierec.evaluation.ranking import purchases
 from trierec.queries.mix import mixed, only_new, share_of
@@ -21,7 +20,7 @@ USERS, POOL = 1000, 200
 
 
 def measure_value(
-    ensemble: Ensemble, training: Sequences, queries: Queries, items: pd.DataFrame, active: np.ndarray
+    ensemble: Ensemble, split: Split, queries: Queries, items: pd.DataFrame, active: np.ndarray
 ) -> dict[str, Any]:
     """Return the entry `value` of a model's results, or no entry if its items have no prices.
 
@@ -37,7 +36,7 @@ def measure_value(
     bought, steps = purchases(ensemble, histories), worth(prices, active)
     filters = [free, [only_new(each, bought[row]) for row, each in enumerate(free)]][: 1 + (share < 1)]
     ranked = np.full((len(WEIGHTS), len(queries), DEPTH), -1)
-    for rows, rankings in ensemble.replaying(training).ranker.rank_all(list(histories_in(histories)), pool, filters):
+    for rows, rankings in ensemble.testing(split).ranker.rank_all(list(histories_in(histories)), pool, filters):
         for row, *pools in zip(rows, *(each[FUSED] for each in rankings), strict=True):
             for number, weight in enumerate(WEIGHTS):
                 lists = [_top(own, scores + weight * steps[own]) for own, scores in pools]

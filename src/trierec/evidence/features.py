@@ -10,9 +10,10 @@ import numpy as np
 
 from trierec.evidence.pairs import AFTER, BEFORE, Pairs, find
 from trierec.evidence.trends import Trends, present
-from trierec.jit import exact_kernel
-from trierec.kernels.shortlists import place_of
-from trierec.scorers.history import SESSION, History
+from trierec.jit import inner_kernel, inner_loop
+from trierec.kernels.layers import log1p
+from trierec.kernels.shortlists import cell_of, no_cells, place_of
+from trierec.scorers.history import SESSION
 
 WAYS = ("last", "second last", "by recency", "all alike", "by time")
 """The ways of weighing a history's events. Each type of event adds one more, by recency within that type."""
@@ -51,9 +52,15 @@ def trend_names(half_lives: list[float], types: int) -> list[str]:
     return ["known", "has events", "age", "idle", *_typed("scale", len(half_lives)), *_typed("type", types)]
 
 
-@exact_kernel
+@inner_kernel
 def fill_request(
-    out: np.ndarray, events: np.ndarray, items: np.ndarray, last: int, times: np.ndarray, last_type: int, at: float
+    out: np.ndarray,
+    events: np.ndarray,
+    items: np.ndarray,
+    history: np.ndarray,
+    times: np.ndarray,
+    types: np.ndarray,
+    at: float,
 ) -> None:
     """Set the history's length and pace, the time since its last event, its type, and the events of two items.
 
@@ -61,18 +68,20 @@ def fill_request(
         events: The events of each item.
     """
     timed, row = not math.isnan(at), np.zeros(out.shape[1], np.float32)
-    row[0], row[1] = timed, math.log1p(max(at - times[-1], 0.0) if timed else 0.0)
-    row[2], row[3] = math.log1p(times[-1] - times[max(len(times) - 2, 0)]), math.log1p(len(times))
-    row[4], row[-2] = math.log1p(len(times) - place_of(times, times[-1] - SESSION)), math.log1p(events[last])
-    if last_type < len(row) - 7:
-        row[5 + last_type] = 1
+    row[0] = timed
+    if len(history):
+        row[1] = math.log1p(max(at - times[-1], 0.0) if timed else 0.0)
+        row[2], row[3] = math.log1p(times[-1] - times[max(len(times) - 2, 0)]), math.log1p(len(times))
+        row[4], row[-2] = math.log1p(len(times) - place_of(times, times[-1] - SESSION)), math.log1p(events[history[-1]])
+        if types[-1] < len(row) - 7:
+            row[5 + types[-1]] = 1
     for place, item in enumerate(items):
-        row[-1] = math.log1p(events[item])
+        row[-1] = log1p(events[item])
         for column, value in enumerate(row):
             out[place, column] = value
 
 
-@exact_kernel
+@inner_loop
 def fill_pairs(
     out: np.ndarray,
     pairs: Pairs,
@@ -101,11 +110,10 @@ def fill_pairs(
                 out[row, -1] += pairs.weights[source, slot, AFTER] + pairs.weights[source, slot, BEFORE] > 0
     for row in range(len(out)):
         for column in range(out.shape[1]):
-            if out[row, column]:
-                out[row, column] = math.log(np.float32(1) + out[row, column])
+            out[row, column] = log1p(out[row, column])
 
 
-@exact_kernel
+@inner_loop
 def fill_trends(out: np.ndarray, trends: Trends, items: np.ndarray) -> None:
     """Set a one, whether each item has events yet, its age, its idle time and its counts, `[items, 4 + counts]`."""
     now, one = present(trends.clock), np.float32(1)
@@ -122,28 +130,45 @@ def fill_trends(out: np.ndarray, trends: Trends, items: np.ndarray) -> None:
                     out[row, 4 + count] = math.log(one + np.float32(10) * math.exp(np.float32(key)))
 
 
-def habit_features(history: History, types: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the history's distinct items, and how often and how lately the user had each, `[items, 7 + types]`.
+@inner_kernel
+def habit_features(
+    history: np.ndarray, times: np.ndarray, types: np.ndarray, at: float, kinds: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the history's distinct items, and how often and how lately the user had each, `[items, 7 + kinds]`.
 
-    The first column is the strength of the habit. Events at one timestamp are one visit.
+    The first column is the strength of the habit. Events at one timestamp are one visit. The logarithms are left to
+    `fill_habits`, which needs few of them.
     """
-    items, places = np.unique(history.items, return_inverse=True)
-    visits = np.cumsum(np.diff(history.times, prepend=history.times[0]) > 0)
-    since = visits[-1] - visits
-    last = np.zeros(len(items), np.int64)
-    last[places] = np.arange(len(places))
-    weights = 1 / (1.0 + since)
-    sums = [weights, np.ones(len(places)), 0.8**since, *(weights * (history.types == each) for each in range(types))]
-    strength, count, *rest = (np.bincount(places, each) for each in sums)
-    waited = np.maximum(np.fmax(history.at, history.times[-1]) - history.times[last], 0) / 60
-    columns = [10 * strength, count, 10 * count / (since[0] + 1), since[last], len(places) - 1 - last, waited, *rest]
-    return items, np.log1p(np.column_stack(columns))
+    events, newest = min(len(history), OWN_PAST), len(history) - 1
+    items, habits, cells = np.empty(events, np.int64), np.zeros((events, 7 + kinds), np.float32), no_cells(events)
+    count, since, faded = 0, 0, 1.0
+    for event in range(newest, newest - events, -1):
+        if event < newest and times[event + 1] > times[event]:
+            since, faded = since + 1, 0.8 * faded
+        cell = cell_of(cells, items, history[event])
+        if cells[cell] < 0:
+            waited = (at if at > times[newest] else times[newest]) - times[event]
+            habits[count, 3], habits[count, 4], habits[count, 5] = since, newest - event, waited / 60
+            cells[cell], items[count], count = count, history[event], count + 1
+        own = habits[cells[cell]]
+        own[0], own[1], own[6] = own[0] + 10 / (1 + since), own[1] + 1, own[6] + faded
+        if types[event] < kinds:
+            own[7 + types[event]] += 1 / (1 + since)
+    for place in range(count):
+        habits[place, 2] = 10 * habits[place, 1] / (since + 1)
+    return items[:count], habits[:count]
 
 
+@inner_loop
 def fill_habits(
     out: np.ndarray, pairs: Pairs, items: np.ndarray, past: np.ndarray, habits: np.ndarray, events: int
 ) -> None:
     """Set what `habit_features` found in so many events, how often others come back, and the history's variety."""
-    places = np.searchsorted(past, items).clip(max=len(past) - 1)
-    out[:, :-2] = habits[places] * (past[places] == items)[:, None]
-    out[:, -2], out[:, -1] = (pairs.repeats[items] + 1) / (pairs.events[items] + 4), len(past) / events
+    for place, item in enumerate(past):
+        row = place_of(items, item)
+        if row < len(items) and items[row] == item:
+            for column in range(habits.shape[1]):
+                out[row, column] = log1p(habits[place, column])
+    for row, item in enumerate(items):
+        out[row, -2] = (pairs.repeats[item] + 1) / (pairs.events[item] + 4)
+        out[row, -1] = len(past) / min(max(events, 1), OWN_PAST)

@@ -1,8 +1,7 @@
-"""Co-occurrence, repeats and trends, which each new event updates, and the features that they give a candidate."""
+"""The counts that each new event updates: pairs, repeats, trends and context, beside the voters."""
 
 from copy import copy, deepcopy
 from functools import partial
-from itertools import accumulate
 from typing import Protocol, Self
 
 import numpy as np
@@ -11,25 +10,17 @@ from trierec.config.settings import Settings
 from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.evidence import features as own
-from trierec.evidence.pairs import (
-    Pairs,
-    count_pairs,
-    no_pairs,
-    pair_scores,
-    slots_for,
-)
-from trierec.evidence.trends import Trends, count_trends, counting, leading, no_trends, no_window, present, shares
-from trierec.evidence.voters import Voters
-from trierec.kernels.shortlists import distinct, top_unseen
+from trierec.evidence import votes
+from trierec.evidence.context import Leaders, context_names, count_context, no_leaders
+from trierec.evidence.pairs import Pairs, count_pairs, no_pairs, pair_scores, slots_for
+from trierec.evidence.reading import GROUPS, Plan, read_counts
+from trierec.evidence.tally import Tally, no_tally
+from trierec.evidence.trends import Trends, count_trends, counting, no_trends, no_window, shares
+from trierec.evidence.voters import Voters, window_start
 from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.history import History
+from trierec.scorers.pace import TYPES
 from trierec.scorers.timeline import Counted, Timeline
-
-MOST_TYPES = 8
-"""The most frequent types of event each have inputs of their own."""
-
-LONG_AGO = 86_400.0
-"""The trends are not read for a request that lies more than this many seconds before the log's present."""
 
 
 class Cold(Protocol):
@@ -44,63 +35,63 @@ class LiveCounts:
 
     Attributes:
         timeline: If it is set, the counts are brought forward to the time of each history as it is read.
-        columns: Where each group of features lies among `feature_names`.
     """
 
     generates, live = False, True
 
     def __init__(self, settings: Settings, catalogue: Catalogue) -> None:
-        self.counts = catalogue.counts
-        self.settings, self.history, self.roles = (
-            settings.evidence,
-            settings.evidence.history,
-            EventTypes.of(settings.data),
-        )
-        self.sources: set[str] = {
-            each for each in self.settings.sources if each != "trends" or settings.data.real_times
-        }
+        evidence, self.roles = settings.evidence, EventTypes.of(settings.data)
+        self.counts, self.settings, self.history = catalogue.counts, evidence, evidence.history
+        self.sources: set[str] = {each for each in evidence.sources if each != "trends" or settings.data.real_times}
         self.sources |= {"repeats"} if settings.ensemble.habits else set()
-        self.types = min(len(self.roles.names), MOST_TYPES) if len(self.roles.names) > 1 else 0
-        self.pairs, self.trends = no_pairs(len(self.counts), slots_for(1, 0)), self._no_trends()
+        self.types = min(len(self.roles.names), TYPES) if len(self.roles.names) > 1 else 0
         groups = {
             "request": own.request_names(self.types),
             "cooccurrence": own.pair_names(self.types),
             "repeats": own.habit_names(self.types),
-            "trends": own.trend_names(self.settings.half_lives, self.types),
+            "trends": own.trend_names(evidence.half_lives, self.types),
+            "votes": votes.NAMES,
+            "context": context_names(settings.data.token_columns),
         }
-        groups = {group: names for group, names in groups.items() if group in {"request", *self.sources}}
-        self.feature_names = [f"{group}: {name}" for group, names in groups.items() for name in names]
-        ends = accumulate(map(len, groups.values()))
-        self.columns = {group: slice(end - len(groups[group]), end) for group, end in zip(groups, ends, strict=True)}
-        self.window, self.voters = no_window(), Voters()
+        names = [groups[group] * (group in {"request", *self.sources}) for group in GROUPS]
+        self.feature_names = [f"{group}: {name}" for group, own in zip(GROUPS, names, strict=True) for name in own]
+        sizes = (evidence.candidates, evidence.trending, evidence.history, evidence.distinct)
+        self._plan = Plan(np.cumsum([0, *map(len, names)]), *sizes, evidence.age_decay, self.types)
+        self.has_context = bool(names[-1])
         self.timeline: Timeline | None = None
-        self._trending = (-1.0, np.zeros(0))
+        self._clear(Sequences.of([]))
 
     def fit(self, events: Sequences) -> None:
         """Count a log afresh."""
-        items = len(self.counts)
-        self.pairs, self.trends = no_pairs(items, slots_for(items, len(events.items))), self._no_trends()
-        self.window, self._trending = no_window(), (-1.0, np.zeros(0))
-        self.observe(Counted.of(self.roles.positive(events), self.settings.reach))
+        self._clear(events := self.roles.positive(events))
+        self.observe(Counted.of(events, self.settings.reach))
+        if "votes" in self.sources:
+            self.voters = Voters.of(events, np.arange(len(events)), window_start(events.times))
 
     update = fit
 
     def observe(self, events: Counted, pairs: bool = True) -> None:
         """Count further events, in place. How they are cut into batches makes no difference."""
-        events, settings = events[counting(self.window, events.times, events.previous)], self.settings
-        count_trends(self.trends, len(settings.half_lives), events.items[events.places], events.times, events.types)
-        if pairs:
-            depths = events.depths * ("cooccurrence" in self.sources)
-            count_pairs(self.pairs, events.items, events.places, depths, events.repeated, settings.gap_decay, True)
+        if not (counts := counting(self.window, events.times, events.previous)).all():
+            events = events[counts]
+        settings, items, tick = self.settings, events.items[events.places], self.trends.clock[0]
+        count_trends(self.trends, len(settings.half_lives), items, events.times, events.types)
+        if not pairs:
+            return
+        depths = events.depths * ("cooccurrence" in self.sources)
+        count_pairs(self.pairs, events.items, events.places, depths, events.repeated, settings.gap_decay, True)
+        if self.has_context:
+            count_context(self.tally, self.leaders, items, events.context, tick)
 
     def replaying(self, events: Sequences, pairs: bool) -> Self:
-        """Return a copy that goes through a log again: with its trends alone, or with its co-occurrence too."""
-        other = copy(self)
+        """Return a copy that goes through a log again: with its trends alone, or with all that it counts."""
+        other, events = copy(self), self.roles.positive(events)
         other.trends, other.window = self._no_trends(), no_window()
         if pairs:
-            other.pairs = no_pairs(*self.pairs.neighbours.shape)
-        counted = Counted.of(self.roles.positive(events), self.settings.reach)
-        other.timeline = Timeline(counted, partial(other.observe, pairs=pairs))
+            other._clear(events)
+            other.voters.since = window_start(events.times)
+            other.voters.slots(range(len(events)))
+        other.timeline = Timeline(Counted.of(events, self.settings.reach), partial(other._replay, pairs))
         return other
 
     def read(
@@ -113,30 +104,9 @@ class LiveCounts:
             seen: The history's items, ascending.
         """
         self._advance(history)
-        recent, count, columns = history.newest(self.history), self.settings.candidates, self.columns
-        lists = [proposed, proxies := self.proxies(proposed, cold)]
-        if "cooccurrence" in columns:
-            lists += top_unseen(*pair_scores(self.pairs, recent.items, self.settings.age_decay), 0.0, seen, count)
-        if trending := "trends" in columns and not history.at < present(self.trends.clock) - LONG_AGO:
-            lists.append(leading(self.trends, seen, (count + 3) // 4))
-        if "repeats" in columns:
-            past, habits = own.habit_features(history.newest(own.OWN_PAST), self.types)
-            lists.append(past[np.argsort(-habits[:, 0], kind="stable")[: 2 * count]])
-        items = distinct(np.concatenate(lists))
-
-        out = np.zeros((len(items), len(self.feature_names)), np.float32)
-        last = (int(history.items[-1]), history.times, int(history.types[-1]), float(history.at))
-        own.fill_request(out[:, columns["request"]], self.pairs.events, items, *last)
-        if "cooccurrence" in columns:
-            own.fill_pairs(out[:, columns["cooccurrence"]], self.pairs, items, *recent[:3], self.settings.age_decay)
-        if "repeats" in columns:
-            events = min(len(history.items), own.OWN_PAST)
-            own.fill_habits(out[:, columns["repeats"]], self.pairs, items, past, habits, events)
-        if trending:
-            own.fill_trends(out[:, columns["trends"]], self.trends, items)
-        if cold is not None:
-            out[np.searchsorted(items, proposed)] = out[np.searchsorted(items, proxies)]
-        return items, out
+        counts = (self.pairs, self.trends, *self.voters.runs, self.tally, self.leaders)
+        request = (*history[:4], history.context, seen, proposed, self.proxies(proposed, cold))
+        return read_counts(self._plan, *counts, *request)
 
     def proxies(self, items: np.ndarray, cold: Cold | None) -> np.ndarray:
         """Replace each cold item by the trained item most like it. Its first live event ends that."""
@@ -151,9 +121,8 @@ class LiveCounts:
     def scores(self, history: History) -> np.ndarray:
         """Return each item's score by co-occurrence alone. Popularity settles ties."""
         self._advance(history)
-        return self.cooccurrence(history.items[-self.history :], self.settings.age_decay) + 1e-5 * np.log1p(
-            self.pairs.events
-        )
+        scores = self.cooccurrence(history.items[-self.history :], self.settings.age_decay)
+        return scores + 1e-5 * np.log1p(self.pairs.events)
 
     def trend_scores(self) -> np.ndarray:
         """Return the logarithm of each item's faded count at each scale, up to a constant, `[scales, items]`."""
@@ -168,6 +137,11 @@ class LiveCounts:
             self._trending = events, shares(self.trend_scores()[longer])
         return self._trending[1]
 
+    def popular(self) -> np.ndarray:
+        """Return each item's share of the recent events or, without trends, of all."""
+        shares = self.trending()
+        return self.pairs.events / (self.pairs.events.sum() + 1) if shares is None else shares
+
     def item_table(self) -> None:
         """It has no item vectors."""
 
@@ -180,13 +154,18 @@ class LiveCounts:
         added = no_trends(len(empty.events), self.settings.half_lives, self.types)
         keys, spans = np.hstack([self.trends.keys, added.keys]), np.hstack([self.trends.spans, added.spans])
         other.trends = other.trends._replace(keys=keys, spans=spans)
+        other.tally, other.leaders = deepcopy(self.tally), deepcopy(self.leaders)
         return other
 
     def save(self) -> dict[str, np.ndarray]:
         """Return all that `load` needs."""
         taken = self.pairs.neighbours >= 0
         pairs = self.pairs._replace(weights=self.pairs.weights[taken])
-        return pairs._asdict() | self.trends._asdict() | {"window": self.window}
+        taken = self.tally.keys != 0
+        tally = {"taken": np.packbits(taken), "pair_keys": self.tally.keys[taken], "tallied": self.tally.values[taken]}
+        leaders = {f"leading_{name}": each for name, each in self.leaders._asdict().items()}
+        others = {"window": self.window, "since": np.array([self.voters.since])}
+        return pairs._asdict() | self.trends._asdict() | tally | leaders | others
 
     @classmethod
     def load(cls, settings: Settings, catalogue: Catalogue, arrays: dict[str, np.ndarray]) -> Self:
@@ -194,10 +173,29 @@ class LiveCounts:
         self = cls(settings, catalogue)
         pairs = Pairs(*(np.array(arrays[name]) for name in Pairs._fields))
         self.trends = Trends(*(np.array(arrays[name]) for name in Trends._fields))
-        self.window = np.array(arrays.get("window", self.window))
         self.pairs = pairs._replace(weights=np.zeros((*pairs.neighbours.shape, 3), np.float32))
         self.pairs.weights[pairs.neighbours >= 0] = pairs.weights
+        if "taken" in arrays:
+            taken = np.unpackbits(arrays["taken"]).astype(bool)
+            self.tally = Tally(np.zeros(len(taken), np.int64), np.zeros((len(taken), 3), np.float32))
+            self.tally.keys[taken], self.tally.values[taken] = arrays["pair_keys"], arrays["tallied"]
+            self.leaders = Leaders(*(np.array(arrays[f"leading_{name}"]) for name in Leaders._fields))
+            self.window, self.voters = np.array(arrays["window"]), Voters(float(arrays["since"][0]))
         return self
+
+    def _clear(self, events: Sequences) -> None:
+        """Start from nothing, with room for a log like this one."""
+        items, tokens = len(self.counts), events.tokens[:, : events.tokens.shape[1] * self.has_context]
+        self.pairs, self.trends = no_pairs(items, slots_for(items, len(events.items))), self._no_trends()
+        self.window, self.voters, self._trending = no_window(), Voters(), (-1.0, np.zeros(0))
+        self.tally = no_tally(2 * tokens.size + self.has_context)
+        self.leaders = no_leaders(len(np.unique(tokens)) + self.has_context)
+
+    def _replay(self, pairs: bool, events: Counted) -> None:
+        self.observe(events, pairs)
+        if pairs and "votes" in self.sources:
+            assert events.rows is not None
+            self.voters.add(events.rows, events.items[events.places], events.times)
 
     def _no_trends(self) -> Trends:
         return no_trends(len(self.counts), self.settings.half_lives, self.types)

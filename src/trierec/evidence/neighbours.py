@@ -10,6 +10,7 @@ from trierec.errors import TrieRecError
 from trierec.jit import exact_kernel
 from trierec.kernels.shortlists import distinct, top_unseen
 from trierec.scorers.catalogue import Catalogue
+from trierec.scorers.history import History
 from trierec.semantic_ids.similarity import MOST_PAIRS, Index, between, comparable
 
 SOURCES = 5
@@ -60,10 +61,10 @@ class Neighbours:
     def item_table(self) -> None:
         """It learns no item vectors."""
 
-    def read(self, history: np.ndarray) -> np.ndarray:
+    def read(self, history: History) -> np.ndarray:
         """Return the items that count, having found their neighbours."""
-        self.find(history := history[-self.settings.history :])
-        return history
+        self.find(items := history.items[-self.settings.history :])
+        return items
 
     def shortlist(self, history: np.ndarray, count: int, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the best of the newest items' neighbours, and the best unseen ones."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trierec.jit import exact_kernel
+from trierec.jit import exact_kernel, loop_kernel
 
 NEXT, AFTER, BEFORE = range(3)
 """A pair's weights: how often the neighbour came right after the item, soon after it, and shortly before it."""
@@ -51,7 +51,7 @@ def strongest(pairs: Pairs, count: int, backward: float = 0.5) -> tuple[np.ndarr
     return np.take_along_axis(pairs.neighbours, best, 1), np.take_along_axis(strengths, best, 1)
 
 
-@exact_kernel
+@loop_kernel
 def find(neighbours: np.ndarray, item: int, neighbour: int) -> int:
     """Return the slot of a pair in the item's row, or -1."""
     first = np.uint32(neighbour) % np.uint32(neighbours.shape[1] // WAYS) * WAYS
@@ -62,7 +62,7 @@ def find(neighbours: np.ndarray, item: int, neighbour: int) -> int:
     return int(first) + int(found) if found >= 0 else -1
 
 
-@exact_kernel
+@loop_kernel
 def _claim(neighbours: np.ndarray, weights: np.ndarray, item: int, neighbour: int) -> int:
     slot = find(neighbours, item, neighbour)
     if slot >= 0:
@@ -78,7 +78,7 @@ def _claim(neighbours: np.ndarray, weights: np.ndarray, item: int, neighbour: in
     return slot
 
 
-@exact_kernel
+@loop_kernel
 def count_pairs(
     pairs: Pairs,
     items: np.ndarray,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trierec.data.sequences import Sequences
-from trierec.jit import exact_kernel
+from trierec.jit import exact_kernel, loop_kernel
 from trierec.kernels.shortlists import contains
 from trierec.scorers.timeline import Counted
 
@@ -83,7 +83,7 @@ def shares(keys: np.ndarray) -> np.ndarray:
     return (counts / counts.sum(1, keepdims=True).clip(min=1)).mean(0)
 
 
-@exact_kernel
+@loop_kernel
 def present(clock: np.ndarray) -> float:
     """Return the time that the log has reached."""
     for time in clock[2:]:
@@ -95,7 +95,7 @@ def present(clock: np.ndarray) -> float:
     return 0.0
 
 
-@exact_kernel
+@loop_kernel
 def count_trends(trends: Trends, scales: int, items: np.ndarray, times: np.ndarray, types: np.ndarray) -> None:
     """Count some events. A late one has already faded as much as the log's usual pace implies."""
     rates, keys, spans, clock, leaders = trends
@@ -120,7 +120,7 @@ def count_trends(trends: Trends, scales: int, items: np.ndarray, times: np.ndarr
         clock[2 + int(clock[0]) % RECENT] = max(time, now)
 
 
-@exact_kernel
+@loop_kernel
 def _promote(leaders: np.ndarray, keys: np.ndarray, item: int) -> None:
     """Move an item whose count has just risen to its place. No other item's order has changed."""
     if leaders[-1] >= 0 and keys[item] < keys[leaders[-1]]:

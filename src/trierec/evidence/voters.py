@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from trierec.data.sequences import Sequences
-from trierec.jit import exact_kernel
+from trierec.jit import loop_kernel
 
 START, LENGTH, ROOM = range(3)
 
@@ -114,7 +114,7 @@ def _roomier(runs: Runs, rows: int) -> Runs:
     return Runs(*(np.array(_longer(each, size)) for each, size in zip(runs, sizes, strict=True)))
 
 
-@exact_kernel
+@loop_kernel
 def _has_room(runs: Runs, row: int) -> bool:
     """Make room for one more in a run, if the arrays have it."""
     if row >= len(runs.spans):
@@ -130,7 +130,7 @@ def _has_room(runs: Runs, row: int) -> bool:
     return True
 
 
-@exact_kernel
+@loop_kernel
 def _place(runs: Runs, row: int, number: int) -> int:
     """Return where a run has a number, or -1."""
     start = runs.spans[row, START]
@@ -140,14 +140,14 @@ def _place(runs: Runs, row: int, number: int) -> int:
     return -1
 
 
-@exact_kernel
+@loop_kernel
 def _cut(runs: Runs, row: int, place: int) -> None:
     for each in range(place, runs.spans[row, START] + runs.spans[row, LENGTH] - 1):
         runs.numbers[each], runs.times[each] = runs.numbers[each + 1], runs.times[each + 1]
     runs.spans[row, LENGTH] -= 1
 
 
-@exact_kernel
+@loop_kernel
 def _put(runs: Runs, row: int, number: int, time: float, keys: np.ndarray) -> None:
     """Add a number to a run. At one time, the order is that of the `keys` or, without them, of arrival."""
     start = runs.spans[row, START]
@@ -161,7 +161,7 @@ def _put(runs: Runs, row: int, number: int, time: float, keys: np.ndarray) -> No
     runs.spans[row, LENGTH] += 1
 
 
-@exact_kernel
+@loop_kernel
 def _add(
     of_users: Runs,
     of_items: Runs,
@@ -179,7 +179,8 @@ def _add(
             continue
         if not (_has_room(of_users, user) and _has_room(of_items, item)):
             return event
-        if (place := _place(of_users, user, item)) >= 0:
+        place = _place(of_users, user, item)
+        if place >= 0:
             if of_users.times[place] > time:
                 continue
             _cut(of_users, user, place)
@@ -189,7 +190,7 @@ def _add(
     return len(users)
 
 
-@exact_kernel
+@loop_kernel
 def _remove(of_users: Runs, of_items: Runs, user: int) -> None:
     if user < len(of_users.spans):
         start, length = of_users.spans[user, START], of_users.spans[user, LENGTH]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trierec.errors import TrieRecError
-from trierec.jit import inner_kernel, kernel
+from trierec.jit import inner_kernel, inner_loop, kernel
 from trierec.kernels.products import multiply
 
 Arrays = dict[str, np.ndarray]
@@ -81,6 +81,12 @@ def exp(x: np.float32) -> np.float32:
     return total
 
 
+@inner_loop
+def log1p(x: np.float32) -> np.float32:
+    """Return the logarithm of one more than a count, to a float32's precision of that sum. Most counts are zero."""
+    return math.log(np.float32(1) + x) if x else x  # type: ignore[return-value]
+
+
 @inner_kernel
 def normed(x: np.ndarray, norm: np.ndarray) -> np.ndarray:
     """Return the LayerNorm of each row."""
@@ -118,7 +124,7 @@ def linear(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return y
 
 
-@inner_kernel
+@inner_loop
 def add(x: np.ndarray, y: np.ndarray) -> None:
     """Add `y` to `x`."""
     for row in range(len(x)):
@@ -157,29 +163,30 @@ def _attend(queries: np.ndarray, memory: np.ndarray, recency: np.ndarray, bias: 
     return read
 
 
-@kernel
-def newest_state(network: Transformer, x: np.ndarray, bias: np.ndarray, temperature: float) -> np.ndarray:
-    """Return the last of some tokens' states, at a length of one over the temperature. The tokens are overwritten."""
-    for layer in range(len(network.norms)):
+@inner_kernel
+def extend(network: Transformer, x: np.ndarray, bias: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return every layer's keys and values with those of some further tokens, and the last one's state.
+
+    Args:
+        x: The tokens. They are overwritten.
+        known: The keys and values of the earlier ones, `[layers, tokens, 2 * width]`.
+    """
+    layers, done, width = known.shape
+    memory = np.empty((layers, done + len(x), width), np.float32)
+    for layer in range(layers):
+        for row in range(done):
+            for column in range(width):
+                memory[layer, row, column] = known[layer, row, column]
         inputs = normed(x, network.norms[layer, 0])
-        memory = linear(inputs, network.memory[layer])
-        if layer == len(network.norms) - 1:
+        multiply(inputs, network.memory[layer], memory[layer, done:])
+        if layer == layers - 1:
             x, inputs = x[-1:], inputs[-1:]
-        add(
-            x,
-            linear(
-                _attend(linear(inputs, network.queries[layer]), memory, network.recency, bias), network.output[layer]
-            ),
-        )
+        read = _attend(linear(inputs, network.queries[layer]), memory[layer], network.recency, bias)
+        add(x, linear(read, network.output[layer]))
         inner = linear(normed(x, network.norms[layer, 1]), network.up[layer])
         gelu(inner)
         add(x, linear(inner, network.down[layer]))
-    state, length = normed(x, network.norm)[0], 0.0
-    for each in state:
-        length += each * each
-    for column in range(len(state)):
-        state[column] /= max(math.sqrt(length), 1e-12) * temperature
-    return state
+    return memory, normed(x, network.norm)
 
 
 def layer_norm(x: np.ndarray, norm: np.ndarray) -> np.ndarray:
@@ -197,14 +204,21 @@ def weigh(
     second: np.ndarray,
     last: np.ndarray,
     direct: np.ndarray,
+    relative: np.ndarray,
+    unseen: np.ndarray,
 ) -> np.ndarray:
-    """Return the weighting's output for each row of features."""
-    x = np.empty((len(features), len(chosen)), np.float32)
+    """Return the weighting's output for each row of features, given the best of each among the `unseen` rows."""
+    x, best = np.empty((len(features), len(chosen)), np.float32), np.full((1, len(chosen)), -2, np.float32)
     for row in range(len(x)):
         for column in range(len(chosen)):
             held = min(max(features[row, chosen[column]], ranges[0, column]), ranges[1, column])
             x[row, column] = (held - ranges[2, column]) / ranges[3, column]
-    factors = linear(_silu(linear(_silu(linear(x, first)), second)), last)
+        for column in range(len(chosen) if unseen[row] else 0):
+            best[0, column] = max(best[0, column], x[row, column])
+    inner, shift = linear(x, first), linear(best, relative)
+    for row in range(len(x)):
+        add(inner[row : row + 1], shift)
+    factors = linear(_silu(linear(_silu(inner), second)), last)
     add(factors, linear(x, direct))
     return factors.reshape(-1)
 

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from trierec.jit import inner_kernel
+from trierec.jit import inner_loop
 
 ROWS = 4
 WIDE = 32 if binding.get_host_cpu_features().get("avx512f") else 16
@@ -91,7 +91,7 @@ def _tile(lanes: int) -> Callable[..., None]:
 _wide, _narrow, _single = _tile(WIDE), _tile(8), _tile(1)
 
 
-@inner_kernel
+@inner_loop
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Set `out` to `left` times the first rows of `right`, plus the last. No row depends on the others."""
     columns = out.shape[1]

@@ -1,13 +1,14 @@
 """The best items of a score, enough of them for a list with or without the seen ones."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from trierec.jit import exact_kernel
+from trierec.jit import exact_kernel, loop_kernel
 
 FEW, EVERYTHING = 64, np.zeros(0, np.bool_)
 
 
-@exact_kernel
+@loop_kernel
 def place_of(ordered: np.ndarray, value: float) -> int:
     """Return what `np.searchsorted` does, which takes far longer to compile."""
     low, high = 0, len(ordered)
@@ -17,7 +18,7 @@ def place_of(ordered: np.ndarray, value: float) -> int:
     return low
 
 
-@exact_kernel
+@loop_kernel
 def contains(ordered: np.ndarray, item: int) -> bool:
     """Tell whether a sorted array has an item."""
     place = place_of(ordered, item)
@@ -94,3 +95,36 @@ def outside(items: np.ndarray, others: np.ndarray) -> np.ndarray:
             place += 1
         marked[row] = place == len(others) or others[place] != item
     return marked
+
+
+@exact_kernel
+def no_cells(most: int) -> np.ndarray:
+    """Return an empty hash table for up to so many numbers. A cell holds -1, or a number's place in an array."""
+    size = 8
+    while size < 2 * most:
+        size *= 2
+    return np.full(size, -1, np.int32)
+
+
+@loop_kernel
+def cell_of(cells: np.ndarray, numbers: np.ndarray, number: int) -> int:
+    """Return the cell that has a number's place in `numbers`, or the free one in which that belongs."""
+    cell = (number * 40503) & (len(cells) - 1)
+    while cells[cell] >= 0 and numbers[cells[cell]] != number:
+        cell = (cell + 1) & (len(cells) - 1)
+    return cell
+
+
+@exact_kernel
+def sorted_distinct(lists: list[np.ndarray], items: int) -> np.ndarray:
+    """Return the numbers from 0 to below `items` that some lists have, ascending."""
+    words, count = np.zeros(items // 64 + 1, np.uint64), 0
+    for numbers in lists:
+        for number in numbers:
+            if 0 <= number < items:
+                words[number >> 6], count = words[number >> 6] | np.uint64(1) << np.uint64(number & 63), count + 1
+    found, count = np.empty(count, np.int64), 0
+    for place, word in enumerate(words):
+        while word:
+            found[count], count, word = 64 * place + trailing_zeros(word), count + 1, word & (word - np.uint64(1))
+    return found[:count]

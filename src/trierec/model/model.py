@@ -12,6 +12,7 @@ from trierec.data.event_types import EventTypes
 from trierec.data.frames import TEXT
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
+from trierec.errors import TrieRecError
 from trierec.evidence.trends import recent_shares
 from trierec.model.histories import Histories
 from trierec.model.trial import Trial
@@ -183,6 +184,14 @@ class Model:
         """The test figures."""
         return self.figures.results
 
+    def check_tested(self) -> None:
+        """Refuse to speak of the test of a model that had too few events for one."""
+        if not self.results["users"]:
+            raise TrieRecError(
+                "This model has no test figures, since it was trained on too few events to hold any out. "
+                "It gets them at an update once users have come back. A later log can be replayed already."
+            )
+
     @cached_property
     def statuses(self) -> np.ndarray:
         """Each item's `Status`."""
@@ -212,7 +221,8 @@ class Model:
     def split(self) -> Split:
         """The events that it was trained and tested on, for a model that has a `trial`."""
         assert self.trial is not None
-        return self.trial.split(self.histories, self.settings.data)
+        split = self.trial.split(self.histories, self.settings.data)
+        return replace(split, is_replayed=bool(self.results.get("replayed")))
 
     def with_settings(self, settings: Settings) -> Self:
         """Return the same with other settings."""
@@ -226,7 +236,7 @@ class Model:
         """
         # Without live counts, an added item's events do nothing for it until the networks have trained on them.
         added = self.added & (self.ensemble.weighting is None)
-        unsold = (self.activity.trending == 0) & (not self.recipe.is_paper)
+        unsold = (self.activity.trending == 0) & (self.statuses != Status.UNLISTED) & (not self.recipe.is_paper)
         if events is None and self.users is not None and len(self.users.events):
             events = self.users.events
         ensemble = self.ensemble.with_cold_start(added | unsold, self.active, events, self.activity.newest)

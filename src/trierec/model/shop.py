@@ -1,7 +1,7 @@
 """A model together with its record. Whatever changes the facts changes both, by the same code everywhere."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Self
@@ -22,6 +22,7 @@ from trierec.record.keys import Coded, numbers
 from trierec.record.record import Record
 from trierec.record.segments import Segment
 from trierec.record.stock import Status
+from trierec.scorers.timeline import Counted
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +55,15 @@ class Shop:
 
     Args:
         reading: Whether new descriptions are read at once. Otherwise their items are left as the model's `unread`.
+
+    Attributes:
+        observers: Each is handed the live events that the model counts.
     """
 
     def __init__(self, model: Model, record: Record, reading: bool = True) -> None:
         self.model, self.reading, self._record = model, reading, record
         self._loose: list[Change] = []
-        self._live_events = 0
+        self._live_events, self.observers = 0, list[Callable[[Counted], None]]()
         model.ensemble.consult(model.histories.voters)
 
     @property
@@ -167,7 +171,8 @@ class Shop:
         if events["query"].null_count < len(events):
             model.histories.note_queries(compress(named, new), rows[new], events["query"].to_numpy()[kept][new])
         model.ensemble.observe(counted)
-        model.activity.observe(counted)
+        for observe in (model.activity.observe, *self.observers):
+            observe(counted)
         model.activity.newest = float(rows["time"][new].max(initial=model.activity.newest))
         if (statuses[counted.items[counted.places][~counted.repeated]] == int(Status.UNLISTED)).any():
             self.model = replace(model)

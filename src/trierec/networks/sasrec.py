@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from trierec.config.settings import DenseSettings, Settings
+from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
+from trierec.networks.circumstances import Circumstances, reading
 from trierec.networks.dense import VectorScorer
 from trierec.networks.layers import Dropout, Linear, attend, recency_slopes, working
 from trierec.scorers.base import Catalogue
@@ -58,7 +60,7 @@ class SASRec(VectorScorer):
 
     content: Tensor
 
-    def __init__(self, settings: DenseSettings, catalogue: Catalogue) -> None:
+    def __init__(self, settings: DenseSettings, catalogue: Catalogue, timely: bool = False) -> None:
         super().__init__(settings, catalogue)
         self.project: nn.Module | None = None
         if catalogue.content is not None:
@@ -72,6 +74,16 @@ class SASRec(VectorScorer):
         self.input_norm, self.norm = nn.LayerNorm(settings.width), nn.LayerNorm(settings.width)
         self.dropout = Dropout(settings.input_dropout)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.timely, self.circumstances = timely, Circumstances(settings.width) if timely else None
+
+    def fit(self, events: Sequences) -> None:
+        if self.circumstances is not None:
+            self.circumstances.fit(events)
+
+    def encode(self, histories: Sequences) -> Tensor:
+        if not self.timely:
+            return super().encode(histories)
+        return self.states(reading(histories, self.history).to(self.device))[:, -1].float()
 
     def grow(self, catalogue: Catalogue) -> None:
         super().grow(catalogue)
@@ -91,23 +103,26 @@ class SASRec(VectorScorer):
     def states(self, batch: Batch) -> Tensor:
         recency = self.recency[batch.distances().clamp(0, self.history - 1)].permute(2, 0, 1)
         bias = working(recency.contiguous() + torch.where(batch.visible(), 0.0, -torch.inf)[:, None])
-        x = self.dropout(working(self.input_norm(self.embed(batch.items))))
+        x, circumstances = self.input_norm(self.embed(batch.items)), self.circumstances
+        x = self.dropout(working(x if circumstances is None else x + circumstances.of_events(batch)))
         for block in self.blocks:
             x = block(x, bias)
-        return nn.functional.normalize(self.norm(x).float(), dim=-1) / self.settings.temperature
+        x = self.norm(x) if circumstances is None else circumstances.asked(self.norm(x), batch)
+        return nn.functional.normalize(x.float(), dim=-1) / self.settings.temperature
 
 
 class Dense(SASRec):
-    """The dense scorer: a SASRec that also reads the items' content."""
+    """The dense scorer: a SASRec that also reads the items' content and, beside a light generator, circumstances."""
 
-    reads_content = True
+    reads_content, breadth = True, 1
+
+    @classmethod
+    def build(cls, settings: Settings, catalogue: Catalogue) -> Self:
+        dense = settings.dense.model_copy(update={"width": cls.breadth * settings.dense.width})
+        return cls(dense, catalogue, settings.model.is_light)
 
 
 class WideDense(Dense):
     """A dense scorer of twice the width. It errs differently, and fits the log in fewer epochs."""
 
-    effort = 0.7
-
-    @classmethod
-    def build(cls, settings: Settings, catalogue: Catalogue) -> Self:
-        return cls(settings.dense.model_copy(update={"width": 2 * settings.dense.width}), catalogue)
+    effort, breadth = 0.7, 2

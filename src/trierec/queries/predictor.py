@@ -14,11 +14,9 @@ from trierec.model.meanings import State
 from trierec.queries.catalogue import CatalogueView
 from trierec.queries.mix import mixed_top
 from trierec.ranking.query import Query
-from trierec.scorers.history import SESSION
+from trierec.scorers.history import LONG_HISTORY, SESSION
 
 NOTHING = np.zeros(0, dtype=np.int64)
-LONG_HISTORY = 2000
-"""A ranker reads this many of a user's newest events. The older ones still count as seen and as bought."""
 
 T = TypeVar("T")
 

@@ -57,7 +57,7 @@ class Compiled:
         self.scorer = scorer
 
     def read(self, histories: Sequence[History]) -> list[Any]:
-        return [self.scorer.read(each.items) for each in histories]
+        return [self.scorer.read(each) for each in histories]
 
     def shortlist(self, state: list[Any], count: int, seen: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         return [self.scorer.shortlist(each, count, own) for each, own in zip(state, seen, strict=True)]

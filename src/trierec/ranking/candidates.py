@@ -10,6 +10,9 @@ from trierec.jit import kernel
 from trierec.kernels.shortlists import distinct, outside, top_of
 from trierec.ranking.query import Ranked
 
+LIFT = "lift by the backbone"
+"""The feature for how far the backbone's log-probability exceeds that of a guess, and 0 if it is not known."""
+
 
 def feature_names(
     learned: Mapping[str, Sequence[str]], described: Mapping[str, Sequence[str]], counted: Sequence[str]
@@ -18,7 +21,15 @@ def feature_names(
     own, content = (
         [f"{scorer}: {name}" for scorer, names in group.items() for name in names] for group in (learned, described)
     )
-    return [*own, *(f"{name}, below the best" for name in own), "known", *content, *counted]
+    return [
+        *own,
+        *(f"{name}, below the best" for name in own),
+        "known",
+        LIFT,
+        "left by the backbone",
+        *content,
+        *counted,
+    ]
 
 
 class Candidates(NamedTuple):
@@ -27,7 +38,8 @@ class Candidates(NamedTuple):
     Attributes:
         items: Ascending.
         proxies: The same, with each cold item replaced by the trained item most like it.
-        last: The history's last item, or its proxy.
+        unseen: Marks those that are not in the history.
+        last: The history's last item or its proxy, or -1.
         learned: The features from each scorer that was fitted to the training events, `[items, features]`.
         evidence: What the content and the counts say, likewise.
         proposals: The items that each of the `learned` scorers put forward.
@@ -35,6 +47,7 @@ class Candidates(NamedTuple):
 
     items: np.ndarray
     proxies: np.ndarray
+    unseen: np.ndarray
     last: int
     learned: dict[str, np.ndarray]
     evidence: np.ndarray
@@ -42,7 +55,7 @@ class Candidates(NamedTuple):
 
     def known(self, trained: np.ndarray) -> np.ndarray:
         """Mark those on which the networks can be believed, since they `trained` on it and on the last item read."""
-        return (trained[self.proxies] > 0) & (trained[self.last] > 0)
+        return (trained[self.proxies] > 0) & (self.last >= 0 and trained[self.last] > 0)
 
     def inputs(self, known: np.ndarray, items: int) -> tuple[np.ndarray, np.ndarray, float]:
         """Return the prior and the features, without what was learned about the items that are not `known`.
@@ -64,19 +77,21 @@ def _inputs(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     width = learned.shape[1]
     prior, best = np.empty(len(learned), np.float32), np.full(width, -1e4, np.float32)
-    features, taken = np.zeros((len(learned), 2 * width + 1 + evidence.shape[1]), np.float32), 0.0
+    features, taken = np.zeros((len(learned), 2 * width + 3 + evidence.shape[1]), np.float32), 0.0
     for row in range(len(learned)):
         taken += math.exp(learned[row, 0])
         prior[row] = learned[row, 0] if known[row] else uniform
         for column in range(width if known[row] else 0):
             best[column] = max(best[column], learned[row, column])
+    rest = math.log(max(1 - taken, 1e-4))
     for row in range(len(learned)):
         for column in range(width if known[row] else 0):
             features[row, column], features[row, width + column] = (
                 learned[row, column],
                 learned[row, column] - best[column],
             )
-        features[row, 2 * width] = known[row]
+        features[row, 2 * width], features[row, 2 * width + 1] = known[row], prior[row] - uniform
+        features[row, 2 * width + 2] = rest
         for column in range(evidence.shape[1]):
-            features[row, 2 * width + 1 + column] = evidence[row, column]
-    return prior, features, math.log(max(1 - taken, 1e-4))
+            features[row, 2 * width + 3 + column] = evidence[row, column]
+    return prior, features, rest

@@ -11,6 +11,7 @@ import numpy as np
 from trierec.config.settings import Settings
 from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
+from trierec.data.splits import Split
 from trierec.evidence.live_counts import LiveCounts
 from trierec.evidence.voters import Voters
 from trierec.kernels.layers import Arrays, under
@@ -153,6 +154,10 @@ class Ensemble:
         if self.live_counts is None or len(self.scorers) == 1:
             return self
         return replace(self, scorers=self.scorers | {COUNTS: cast(Any, self.scorers[COUNTS]).replaying(events, pairs)})
+
+    def testing(self, split: Split) -> Self:
+        """Return the same with the counts that the queries of a split may read, for one pass over them."""
+        return self.replaying(split.sequences, True) if split.is_replayed else self.replaying(split.training)
 
     def grown(self, features: Features | None, nearest: np.ndarray, codes: Mapping[str, np.ndarray]) -> Self:
         """Return a copy for a catalogue in which items were appended or changed. `with_cold_start` has to follow.

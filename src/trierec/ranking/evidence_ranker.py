@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from trierec.evidence.live_counts import LiveCounts
-from trierec.kernels.shortlists import distinct, top_of
+from trierec.kernels.shortlists import distinct, outside, top_of
 from trierec.ranking.backends import Backend, Compiled
 from trierec.ranking.candidates import Candidates, feature_names
-from trierec.ranking.query import FUSED, NOTHING, Allowed, Ranked, best_of, within
+from trierec.ranking.query import FUSED, NOTHING, Allowed, Query, Ranked, best_of, within
 from trierec.ranking.ranker import Lists, Ranker
 from trierec.ranking.weighting import Weighting
 from trierec.scorers.history import History
@@ -52,11 +52,24 @@ class EvidenceRanker(Ranker):
         learned = {name: own.pop(name) for name in self.learned}
         return feature_names(learned, own, self.counts.feature_names)
 
+    def reads(self, query: Query) -> bool:
+        return len(query.items) > 0 or (self.counts.has_context and bool(query.context.any()))
+
     def chunks(self, histories: Sequence[History], k: int) -> Iterator[np.ndarray]:
-        keys = [len(each.items) if self.counts.timeline is None else moment(each) for each in histories]
-        order = np.array(keys).argsort(kind="stable")
+        """No batch mixes empty histories with others."""
+        if len(histories) == 1:
+            yield np.zeros(1, np.int64)
+            return
+        lengths = np.array([len(each.items) for each in histories])
+        keys = (
+            [lengths]
+            if self.counts.timeline is None
+            else [list(map(moment, histories)), [each.turn for each in histories]]
+        )
+        order = np.lexsort(keys)
         size = max(min((1024 if self.on_cpu else 8192) // max(k, 32), MOST_SCORES // self.items), 1)
-        yield from (order[start : start + size] for start in range(0, len(order), size))
+        for run in np.split(order, np.flatnonzero(np.diff(lengths[order] > 0)) + 1):
+            yield from (run[start : start + size] for start in range(0, len(run), size))
 
     def rank(
         self, histories: Sequence[History], k: int, filters: Sequence[list[Allowed]], parts: bool = False
@@ -86,12 +99,13 @@ class EvidenceRanker(Ranker):
             networks: Ask the scorers that were fitted to the training events. Without, their features are uniform.
         """
         read, counts = [self.positive(each) for each in histories], self.counts
-        states = {name: each.read(read) for name, each in self.backends.items() if networks or name not in self.learned}
+        asked = [name for name in self.backends if len(read[0].items) and (networks or name not in self.learned)]
+        states = {name: self.backends[name].read(read) for name in asked}
         seen, count = [distinct(each.items) for each in histories], self.settings.candidates
         shortlists = {name: self.backends[name].shortlist(states[name], count, seen) for name in self._asked(states)}
         proposals = {name: [np.concatenate(both) for both in each] for name, each in shortlists.items()}
         lists = [[each.among for each in histories], *proposals.values()]
-        if self.cold is not None:
+        if self.cold is not None and states:
             leaders = next(iter(shortlists.values()), [(NOTHING, NOTHING)] * len(histories))
             lists += self._cold_candidates(histories, states, [unseen for _, unseen in leaders])
         rows = zip(histories, seen, zip(*lists, strict=True), strict=True)
@@ -104,8 +118,18 @@ class EvidenceRanker(Ranker):
             learned = {name: features[name][row] for name in self.learned}
             evidence = [*(features[name][row] for name in described), counted[row][1]]
             own = {name: proposals[name][row] for name in self.learned if name in proposals}
-            last = counts.proxies(history.items[-1:], self.cold)[0]
-            found.append(Candidates(items[row], proxies[row], last, learned, np.concatenate(evidence, 1), own))
+            last = counts.proxies(history.items[-1:], self.cold)[0] if len(history.items) else -1
+            found.append(
+                Candidates(
+                    items[row],
+                    proxies[row],
+                    outside(items[row], seen[row]),
+                    last,
+                    learned,
+                    np.concatenate(evidence, 1),
+                    own,
+                )
+            )
         return found, states.get(next(iter(self.backends)))
 
     def _asked(self, states: dict[str, Any]) -> list[str]:
@@ -132,7 +156,8 @@ class EvidenceRanker(Ranker):
         if name in states:
             return backend.features(states[name], items if backend.scorer.reads_content else proxies)
         width = len(backend.scorer.feature_names)
-        return [np.full((len(each), width), -math.log(self.items), np.float32) for each in items]
+        value = -math.log(self.items) * (name in self.learned)
+        return [np.full((len(each), width), value, np.float32) for each in items]
 
     @cached_property
     def _columns(self) -> np.ndarray:
@@ -143,15 +168,26 @@ class EvidenceRanker(Ranker):
         """Return the candidates' logits, on the scale of the backbone's scores, and the log of all items' total."""
         assert self.weighting is not None
         logits, features, rest = found.inputs(found.known(self.counts.counts), self.items)
-        logits += self.weighting(features, self._columns) - np.float32(math.log(self.counts.settings.rest_factor))
+        logits += self.weighting(features, self._columns, found.unseen) - np.float32(
+            math.log(self.counts.settings.rest_factor)
+        )
         if self.cold is not None:
             logits += (found.proxies != found.items) * self.cold.offset
         most = float(logits.max(initial=rest))
         return logits, most + math.log(float(np.exp(logits - most).sum()) + math.exp(rest - most))
 
+    def _trending(self, k: int, allowed: Allowed) -> Ranked:
+        """Without a history, the recent events stand in for the backbone. These items come after every candidate."""
+        passing = np.ones(self.items, bool) if allowed.mask is None else allowed.mask.copy()
+        passing[allowed.blocked] = False
+        items, values = top_of(np.log(self.counts.popular() + np.float32(1e-9)), k, passing)
+        return items, values - np.float32(30)
+
     def _others(self, state: Any, k: int, filters: list[Allowed], floors: list[float]) -> list[list[Ranked]]:
         """Return the best items without evidence. An offset that holds cold items back holds for these too."""
         backbone, cold = next(iter(self.backends.values())), self.cold
+        if state is None:
+            return [[self._trending(k, each) for each in filters]]
         if cold is None or cold.offset >= 0:
             return [backbone.search(state, k, filters, floors)]
         if isinstance(backbone, Compiled) and -math.inf not in floors:

@@ -98,5 +98,5 @@ class Ranker:
         if not any(negative := self.types.negative):
             return history
         keep = ~np.array(negative)[history.types]
-        keep[-1] |= not keep.any()
+        keep[-1:] |= not keep.any()
         return history.where(keep)

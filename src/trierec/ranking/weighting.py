@@ -11,7 +11,7 @@ from trierec.kernels.layers import Arrays, check_finite, matrix, weigh
 
 @dataclass(frozen=True)
 class Weighting:
-    """Reads each candidate's features and returns the logarithm of its factor.
+    """Reads each candidate's features, beside the request's best, and returns the logarithm of its factor.
 
     Attributes:
         names: The features that it reads, which are those that varied among its examples.
@@ -31,11 +31,12 @@ class Weighting:
             )
         return np.array([names.index(name) for name in self.names], np.int64)
 
-    def __call__(self, features: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return weigh(features, columns, *self._weights)
+    def __call__(self, features: np.ndarray, columns: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+        return weigh(features, columns, *self._weights, unseen)
 
     @cached_property
     def _weights(self) -> tuple[np.ndarray, ...]:
         check_finite(self.arrays)
-        layers = (matrix(self.arrays, name) for name in ("hidden.0", "hidden.2", "output", "direct"))
+        arrays = {"relative.weight": np.zeros_like(self.arrays["hidden.0.weight"])} | self.arrays
+        layers = (matrix(arrays, name) for name in ("hidden.0", "hidden.2", "output", "direct", "relative"))
         return np.array(self.arrays["ranges"], order="C"), *layers

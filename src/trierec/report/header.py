@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from trierec.data.splits import REAL_TIMES_FROM
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.storage.folder import kept, read_config
-from trierec.training.budget import REAL_TIMES_FROM
 
 
 @dataclass(frozen=True)

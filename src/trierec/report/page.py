@@ -54,6 +54,8 @@ def write_report(
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise TrieRecError(f"{target} is not the name of an HTML file. Give one such as report.html.")
     others = {name: _trained(each) for name, each in (against or {}).items()}
+    for each in (_trained(model), *others.values()):
+        each.check_tested()
     home = model._home.folder if isinstance(model, Recommender) and model._home else None
     home = home if folder is None else Path(folder).expanduser()
     try:

@@ -7,6 +7,7 @@ import numpy as np
 
 from trierec.data.io.tables import Source
 from trierec.evaluation.replay import FROZEN, LIVE, as_frame, replay_log
+from trierec.evaluation.rivals import EXPLANATIONS
 from trierec.model import Model
 from trierec.progress import Progress
 from trierec.report.charts import staleness_chart
@@ -31,12 +32,14 @@ class Replay:
     Attributes:
         stored: Whether it is the replay of the test period that training made, and not that of a given log.
         chart: The periods as a picture, in a data URL.
+        verdict: How the model did against the strongest rival.
     """
 
     stored: bool
     board: Board
     periods: list[Period]
     chart: str
+    verdict: str
 
 
 def replay_of(model: Model, log: Source | None, progress: Progress) -> Replay | None:
@@ -58,7 +61,13 @@ def replay_of(model: Model, log: Source | None, progress: Progress) -> Replay | 
     ]
     periods = _periods(figures["periods"], bool(model.settings.data.real_times))
     chart = staleness_chart(*([getattr(each, name) for each in periods] for name in ("until", "live", "frozen")))
-    return Replay(log is None, Board(figures["exclude_seen"], False, frame["protocol"][0], rows), periods, chart)
+    return Replay(
+        log is None,
+        Board(figures["exclude_seen"], False, frame["protocol"][0], rows),
+        periods,
+        chart,
+        frame.attrs["verdict"],
+    )
 
 
 def _explanation(name: str) -> str:
@@ -68,7 +77,7 @@ def _explanation(name: str) -> str:
         return "The same model with each user's latest history, but no other news."
     if half_life := name.partition("half-life ")[2]:
         return f"Trending items. An event counts half after {float(half_life):,g} later ones."
-    return "The items that co-occur most with the user's latest ones, counted live."
+    return EXPLANATIONS[name]
 
 
 def _periods(periods: list[dict[str, Any]], real_times: bool) -> list[Period]:

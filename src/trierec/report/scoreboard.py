@@ -14,6 +14,7 @@ from trierec.progress import Progress
 from trierec.scorers.catalogue import COUNTS
 
 EVIDENCE = {"cooccurrence": "co-occurrence", "content": "content similarity", "repeats": "repeats", "trends": "trends"}
+EVIDENCE |= {"votes": "the votes of similar users", "context": "context"}
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ def evidence_names(model: Model) -> list[str]:
     if model.ensemble.weighting is None or (counts := model.ensemble.live_counts) is None:
         return []
     others = [name for name in list(model.ensemble.scorers)[1:] if name != COUNTS]
-    kinds = counts.sources - {"content"} | {model.ensemble.origins[name].kind for name in others}
+    kinds = counts.sources - {"content", *["context"] * (not counts.has_context)} | {
+        model.ensemble.origins[name].kind for name in others
+    }
     found = [words for kind, words in EVIDENCE.items() if kind in kinds]
     return found + [name for name in others if model.ensemble.origins[name].kind not in EVIDENCE]
 

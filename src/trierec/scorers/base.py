@@ -33,6 +33,7 @@ class Scorer(nn.Module):
         generates: Whether it searches a trie, and scores an item by its log-probability.
         backbone: Whether its scores are logits that stay as trained, so that it can lead a model with evidence.
         live: Whether `observe` changes it.
+        timely: Whether it reads `Circumstances`, and so each run of repeats once.
         scans: Whether it proposes by scoring every item, which a huge catalogue rules out beside a generator.
         reads_content: Whether it can score an item that has no events.
         needs_content: Whether it cannot be built without the items' content.
@@ -46,6 +47,7 @@ class Scorer(nn.Module):
     generates: bool = False
     backbone: bool = True
     live: bool = False
+    timely: bool = False
     scans: bool = True
     reads_content: bool = False
     needs_content: bool = False

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trierec.data.sequences import Sequences
+from trierec.scorers.pace import pause_classes
 
 FEWEST_ROWS = 24
 """Fewer rows than this do not repay a pass of their own."""
@@ -24,6 +25,9 @@ class Batch:
         users: The `user_num`, or -1.
         targets: The item to predict from this slot and those before it in its window, or -1.
         events: The number of the slot's event in the sequences that it came from, or -1.
+        types: The event's place in `data.event_types`.
+        gaps: The class of the pause before the event. `waits` is that of the pause from it to the request after it.
+        context: The tokens of that request, `[rows, slots, columns]`.
     """
 
     items: Tensor
@@ -33,34 +37,54 @@ class Batch:
     users: Tensor
     targets: Tensor
     events: Tensor
+    types: Tensor
+    gaps: Tensor
+    waits: Tensor
+    context: Tensor
 
     @classmethod
     def gather(
         cls, sequences: Sequences, events: np.ndarray, positions: np.ndarray, targets: np.ndarray | None = None
     ) -> "Batch":
-        """Fill slots with the events numbered `events`, where -1 is padding."""
-        real = events >= 0
+        """Fill slots with the events numbered `events`, and give them the events `targets`. In both, -1 is none.
+
+        Without targets, a slot's request is that of its sequence.
+        """
+        real, rows, times = events >= 0, sequences.rows[events], sequences.times
         first = np.where(real, events - positions, -1)
+        if targets is None:
+            at = np.nan if sequences.at is None else sequences.at[rows]
+            context = np.zeros((*rows.shape, 0), np.int64) if sequences.asked is None else sequences.asked[rows]
+        else:
+            at, context = times[targets], sequences.tokens[targets]
         arrays = (
             np.where(real, sequences.items[events], 0),
             np.where(real, np.cumsum(positions == 0, axis=1), -1),
             positions,
             np.where(real, sequences.times[events] - sequences.times[first], 0).astype(np.float32),
-            np.where(real, sequences.users[sequences.rows[events]], -1),
-            np.full_like(events, -1) if targets is None else targets,
+            np.where(real, sequences.users[rows], -1),
+            np.full_like(events, -1) if targets is None else np.where(targets >= 0, sequences.items[targets], -1),
             events,
+            sequences.event_types[events].astype(np.int64),
+            pause_classes(np.where(events > sequences.offsets[rows], times[events] - times[events - real], np.nan)),
+            pause_classes(at - times[events]),
+            context,
         )
         return cls(*map(torch.from_numpy, arrays))
 
     @classmethod
-    def ending_at(cls, sequences: Sequences, ends: np.ndarray, lengths: np.ndarray) -> "Batch":
-        """Put one window in each row: the `lengths` events before event number `ends`."""
+    def ending_at(
+        cls, sequences: Sequences, ends: np.ndarray, lengths: np.ndarray, targets: np.ndarray | None = None
+    ) -> "Batch":
+        """Put one window in each row: the `lengths` events before event number `ends`, with a target at the last."""
         back = np.arange(-lengths.max(), 0)
         positions = lengths[:, None] + back
-        return cls.gather(sequences, np.where(positions >= 0, ends[:, None] + back, -1), np.maximum(positions, 0))
+        events = np.where(positions >= 0, ends[:, None] + back, -1)
+        last = None if targets is None else np.where(back == -1, targets[:, None], -1)
+        return cls.gather(sequences, events, np.maximum(positions, 0), last)
 
     @classmethod
-    def of(cls, histories: Sequences, slots: int) -> "Batch":
+    def of(cls, histories: Sequences, slots: int | np.ndarray) -> "Batch":
         """Put the newest `slots` events of each history, none of them empty, in a row of its own."""
         return cls.ending_at(histories, histories.offsets[1:], np.minimum(histories.lengths, slots))
 

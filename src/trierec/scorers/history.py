@@ -10,6 +10,9 @@ from trierec.data.sequences import Sequences
 SESSION = 3600.0
 """Events this many seconds before the newest count half as much as part of the present visit."""
 
+LONG_HISTORY = 2000
+"""A ranker reads this many of a user's newest events. The older ones still count as seen and as bought."""
+
 NOTHING = np.zeros(0, np.int64)
 
 

@@ -42,6 +42,8 @@ def migrated_version(
         config = _to_format_2(config, tensors, summary)
     config = _with_names(config, tensors)
     config["settings"] = config["settings"] | {"data": config["settings"]["data"] | _READING_IN_2}
+    if evidence := config["settings"].get("evidence"):
+        evidence |= {"distinct": False, "trending": min((evidence.get("candidates", 40) + 3) // 4, 100)}
     if config["preset"] in ("default", "generative") and not config["model"]:
         # It goes on answering with its T5, and gets the light generator when it is next trained afresh.
         history = config["settings"]["model"]["history"]

@@ -13,6 +13,7 @@ from trierec.config.reading import ReadingSettings
 from trierec.config.settings import Settings
 from trierec.data.attributes import find_buckets, names_in, newest
 from trierec.data.dataset import make_dataset
+from trierec.data.event_types import find_types, is_unknown
 from trierec.data.frames import TEXT
 from trierec.data.logs import Log
 from trierec.model.histories import Histories
@@ -33,7 +34,7 @@ def is_due(model: Model) -> bool:
     if (days := model.settings.updates.fresh_days) is None:
         return False
     is_old = bool(model.settings.data.real_times) and model.activity.newest - model.lineage.newest >= days * 86_400
-    return len(model.histories.events.items) >= model.lineage.events * (SLOW_GROWTH if is_old else GROWTH)
+    return len(model.histories.events.items) >= max(model.lineage.events * (SLOW_GROWTH if is_old else GROWTH), 1)
 
 
 def trained_afresh(shop: Shop, changes: Mapping[str, Any], progress: Progress) -> Shop:
@@ -54,13 +55,15 @@ def trained_afresh(shop: Shop, changes: Mapping[str, Any], progress: Progress) -
         "item_id": old.items["item_id"].array.take(events.items),
         "timestamp": events.times,
     }
-    if names := old.types.names:
+    if names := histories.meanings.types.names:
         columns["event"] = pd.Series(names, dtype=TEXT).array.take(events.event_types)
     catalogue = old.items if old.lineage.had_catalogue else None
     log = Log(pd.DataFrame(columns), old.items, len(events.items), chosen=chosen, catalogue=catalogue)
     uncut = override(asked, {"data.k_core": 1, "data.keep_last": None})
     content = _content(shop, asked)
-    dataset = make_dataset(log, uncut.data, content.keys(old.items), old.recipe.seed, events.context)
+    dataset = make_dataset(
+        log, uncut.data, content.keys(old.items), old.recipe.seed, events.context, asked.reads_content
+    )
     content = content.take(dataset.items.index.to_numpy())
     dataset = replace(dataset, items=dataset.items.reset_index(drop=True))
     with budget(asked.training.minutes, len(events.items), len(old.items)) as clock:
@@ -79,13 +82,21 @@ def _retokenized(shop: Shop, settings: Settings) -> tuple[dict[str, Any], Histor
     if settings.data.attribute_columns is None and len(attributes):
         chosen["data.attribute_columns"] = names_in(attributes)
     data = override(settings, chosen).data
-    if not (data.token_columns or model.settings.data.token_columns):
+    types = {}
+    if not model.types.names:
+        # Live events may have brought the first types, as they do to a model that began without a log.
+        said = record.known().events["event"].drop_null().to_pandas()
+        said = said[~said.isin([each for each in said.unique() if is_unknown(each, data)])]
+        types = {"data.event_types": find_types(said.to_frame("event"), data) or None} if len(said) else {}
+    if not (types or data.token_columns or model.settings.data.token_columns):
         return chosen, model.histories
-    if data.buckets is None:
+    if data.buckets is None and data.token_columns:
         contexts = record.known().events["context"].to_pandas()
         chosen["data.buckets"] = find_buckets(contexts, newest(attributes), data) or None
     named = {"data.context_columns": data.context_columns, "data.attribute_columns": data.attribute_columns}
-    ensemble = model.with_settings(override(model.settings, named | {"data.buckets": data.buckets} | chosen)).ensemble
+    ensemble = model.with_settings(
+        override(model.settings, named | {"data.buckets": data.buckets} | chosen | types)
+    ).ensemble
     return chosen, Histories(record, model.stock.index, ensemble, None if model.trial is None else model.trial.ids)
 
 

@@ -1,9 +1,6 @@
 """From sequences to training batches: several users' windows packed into each row, or one prefix per row."""
 
-from dataclasses import replace
-
 import numpy as np
-import torch
 
 from trierec.data.sequences import Sequences, ranges
 from trierec.scorers.batch import Batch
@@ -42,6 +39,8 @@ class Batcher:
         targets: The targets in a batch, at most.
         packed: Put a target in every slot; otherwise make one example per prefix, with its target in the last slot.
         baskets: A slot's target is drawn from the next basket, in place of being the next event.
+        timely: Whether the network is told the time of each request.
+        half_life: If set, an event is drawn half as often for each such share of the log that comes after it.
     """
 
     def __init__(
@@ -52,7 +51,10 @@ class Batcher:
         packed: bool = True,
         baskets: bool = False,
         seed: int = 0,
+        timely: bool = False,
+        half_life: float | None = None,
     ) -> None:
+        self.baskets, self.timely, self.half_life = baskets, timely, half_life
         self.sequences, self.slots, self.packed, self.seed = sequences, slots, packed, seed
         events = np.arange(len(sequences.items))
         opens = ~sequences.tied if baskets else np.ones(len(events), dtype=bool)
@@ -77,17 +79,19 @@ class Batcher:
             targets = np.where(events >= 0, self._targets[events], -1)
             return Batch.gather(self.sequences, events, self._positions[rows], targets)
         lengths = events + 1 - self.sequences.offsets[self.sequences.rows[events]]
-        batch = Batch.ending_at(self.sequences, events + 1, np.minimum(lengths, self.slots))
-        targets = np.full(batch.items.shape, -1)
-        targets[:, -1] = self._targets[events]
-        return replace(batch, targets=torch.from_numpy(targets))
+        return Batch.ending_at(self.sequences, events + 1, np.minimum(lengths, self.slots), self._targets[events])
 
     def _lay_out(self, epoch: int) -> None:
         self._epoch, sequences, inputs = epoch, self.sequences, self._inputs
         random = np.random.default_rng([self.seed, epoch])
         chosen = self._next[inputs] + random.integers(self._next_size[inputs])
         self._targets = np.full(len(sequences.items), -1)
-        self._targets[inputs] = sequences.items[chosen]
+        if self.timely and self.baskets:
+            # A network that knows the request's time can learn what else goes into the present basket as well.
+            rest = self._next[inputs] - inputs - 1
+            within = (rest > 0) & (random.random(len(inputs)) < 0.5)
+            chosen = np.where(within, inputs + 1 + random.integers(rest.clip(1)), chosen)
+        self._targets[inputs] = chosen
         if not self.packed:
             self._events = random.permutation(inputs)
             return
@@ -98,6 +102,8 @@ class Batcher:
         shifts = random.integers(self.slots, size=len(sequences)) * long
         firsts = np.flatnonzero((places == 0) | ((places + shifts[users]) % self.slots == 0))
         order = random.permutation(len(firsts))
+        if self.half_life:
+            order = self._by_recency(inputs[firsts], np.diff(firsts, append=len(inputs)), random)
         firsts, lengths = inputs[firsts[order]], np.diff(firsts, append=len(inputs))[order]
         rows, starts = pack(lengths, self.slots)
         rows = random.permutation(rows.max() + 1)[rows]
@@ -106,3 +112,14 @@ class Batcher:
         self._positions = np.zeros_like(self._events)
         self._events.flat[cells] = ranges(firsts, lengths)
         self._positions.flat[cells] = ranges(np.zeros_like(lengths), lengths)
+
+    def _by_recency(self, starts: np.ndarray, lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Draw windows, some of them several times, until they have about as many targets as all windows do."""
+        assert self.half_life is not None
+        times = self.sequences.times
+        later = 1 - np.sort(times).searchsorted(times[starts + lengths - 1], "right") / len(times)
+        weights = 0.5 ** (later / self.half_life)
+        copies = np.floor(weights * lengths.sum() / (weights @ lengths) + random.random(len(weights)))
+        drawn = np.repeat(np.arange(len(weights)), copies.astype(np.int64))
+        # In a tiny log, a poor draw could leave a step without a row.
+        return random.permutation(drawn if lengths[drawn].sum() >= self.steps_per_epoch * self.slots else len(weights))

@@ -9,7 +9,7 @@ from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
 from trierec.data.guests import of_customers
-from trierec.data.splits import REPEATS_FROM, repeats, typical_share, usual_length
+from trierec.data.splits import REPEATS_FROM, has_real_times, repeats, typical_share, usual_length
 
 GENERATOR_EPOCHS, GENERATOR_TARGETS = 12, 1_200_000
 """A generator's epochs, and the targets after which a large log gets fewer."""
@@ -29,9 +29,6 @@ TEACHER_EPOCHS, TEACHER_TARGETS = 12, 2_300_000
 POWER, TAUGHT_POWER = 0.6, 0.45
 """How fast the epochs fall past those sizes. A taught generator and its teacher start from fewer."""
 
-REAL_TIMES_FROM = 1e8
-"""Smaller timestamps, which would lie before 1973, only number the events."""
-
 EXAMPLES_PER_MINUTE = 1000
 """Under a time budget, the weighting learns from at most this many requests of each kind for each minute."""
 
@@ -42,16 +39,17 @@ def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     training = of_customers(dataset.split.training, dataset.users)
     lengths, ruled_out = training.lengths, repeats(training, types.ruling_out(training, True))
     levels = math.ceil(math.log(2 * len(dataset.items), settings.tokenizer.codes))
-    events_per_item = np.minimum(lengths, usual_length(training)).sum() / len(dataset.items)
+    events_per_item = max(np.minimum(lengths, usual_length(training)).sum(), 1) / len(dataset.items)
     dropout = float(np.clip(0.55 - 0.125 * math.log(events_per_item / 12), 0.1, 0.55))
     chosen = {
         "dense.input_dropout": round(dropout, 2),
         "dense.dropout": round(0.43 * dropout, 2),
         "data.baskets": dataset.summary["baskets"],
         "data.exclude_seen": typical_share(training, ruled_out, types.are_targets(training)) < REPEATS_FROM,
-        "data.real_times": settings.data.time_format != "order" and bool(np.median(training.times) >= REAL_TIMES_FROM),
+        "data.real_times": has_real_times(dataset.split.sequences, settings.data),
+        "data.split": "time" if dataset.split.is_replayed else "leave-one-out",
         "ensemble.habits": dataset.summary["users_repeat"],
-        "dense.history": int(np.clip(np.median(lengths), 20, 50)),
+        "dense.history": int(np.clip(np.median(lengths) if len(lengths) else 0, 20, 50)),
         "tokenizer.levels": min(max(levels, 2), 16),
     }
     tree = settings.model_dump()

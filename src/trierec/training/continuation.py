@@ -11,12 +11,18 @@ from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.model import Model
 from trierec.progress import Progress
+from trierec.ranking.loading import Origin
+from trierec.scorers.base import Scorer
 from trierec.training.checkpoints import Checkpoints
 from trierec.training.clock import Clock
 from trierec.training.networks import NetworkTrainer
+from trierec.training.scorers import ScorerTrainer
 
 RATE = 0.3
 """The learning rates, as a share of the first ones."""
+
+RENEWING_EPOCHS, RENEWING_RATE = 0.35, 0.7
+"""The shares of a teacher's first epochs and rates with which it goes on to the held-out period."""
 
 CATCH_UP_EVENTS, MOST_EPOCHS = 260_000, 4
 
@@ -32,7 +38,7 @@ def gentler(settings: Settings, epochs: float, rate: float = RATE) -> Settings:
 def catching_up(settings: Settings, events: int) -> Settings:
     """Return the settings for learning the held-out events. A small log, of which they are much, affords more."""
     epochs = float(
-        np.clip(CATCH_UP_EVENTS / events, 1, min(MOST_EPOCHS, max(settings.training.epochs or MOST_EPOCHS, 1)))
+        np.clip(CATCH_UP_EVENTS / max(events, 1), 1, min(MOST_EPOCHS, max(settings.training.epochs or MOST_EPOCHS, 1)))
     )
     return gentler(settings, round(epochs), RATE * round(epochs) ** 0.5)
 
@@ -71,6 +77,27 @@ def continued(
         scorer.update(events)
         trainer.train(name, scorer)
     return replace(model, ensemble=replace(model.ensemble, scorers=scorers))
+
+
+def renewed(
+    earlier: ScorerTrainer, events: Sequences, minutes: float | None, checkpoints: Checkpoints | None
+) -> tuple[dict[str, Scorer], dict[str, Origin]]:
+    """Return scorers for the whole of a log that was split by time.
+
+    The held-out period brings items that the trie knows nothing of. So the teacher trains on, mostly on the newest
+    events, and the trie and the generator are made again from it.
+    """
+    first, clock = earlier.networks, Clock(60 * minutes) if minutes else None
+    settings, teacher_epochs = first.settings, max(each["epoch"] for each in first.log or [{"epoch": 1}])
+    if clock is not None:
+        clock.claims = dict.fromkeys((each["part"] for each in first.log), 1.0)
+    short = gentler(settings, RENEWING_EPOCHS * teacher_epochs, RENEWING_RATE)
+    short = override(short, {"training.half_life": settings.training.half_life and settings.training.half_life / 2})
+    again, going_on = (
+        NetworkTrainer(each, events, None, first.seed, first.progress, clock, checkpoints)
+        for each in (override(settings, {"training.steps": {}}) if clock else settings, short)
+    )
+    return replace(earlier, networks=again, earlier=earlier, going_on=going_on).train_all()
 
 
 def recounted(model: Model, events: Sequences) -> Model:

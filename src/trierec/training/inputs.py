@@ -19,7 +19,7 @@ from trierec.data.fees import find_fees
 from trierec.data.frames import TEXT
 from trierec.data.ids import IdIndex
 from trierec.data.io.tables import Source
-from trierec.data.logs import Log, read_log
+from trierec.data.logs import Log, no_log, read_log
 from trierec.data.offers import withheld
 from trierec.data.platforms import platform_of
 from trierec.errors import TrieRecError, suggest
@@ -43,7 +43,12 @@ def split_log(
     """
     content, lacking = read_content(log.items, settings, embeddings, semantic_ids)
     data = override(settings, log.chosen).data
-    dataset = make_dataset(log, data, content.keys(log.items), seed, _tokens(log, data))
+    keys = content.keys(log.items)
+    if log.events.empty and (keys is None or not settings.reads_content):
+        raise TrieRecError(
+            "Without a log, only the default model can be trained, and it needs text, vectors or semantic IDs."
+        )
+    dataset = make_dataset(log, data, keys, seed, _tokens(log, data), settings.reads_content)
     rows = dataset.items.index.to_numpy()
     if (missing := dataset.items["item_id"].to_numpy()[lacking[rows]]).size:
         raise TrieRecError(
@@ -68,9 +73,17 @@ def _tokens(log: Log, data: DataSettings) -> np.ndarray | None:
     return tokens
 
 
-def read_first_log(interactions: Source, items: Source | None, settings: Settings, users: Source | None = None) -> Log:
+def read_first_log(
+    interactions: Source | None, items: Source | None, settings: Settings, users: Source | None = None
+) -> Log:
     """Read the log that a model is to be trained on, with its platform's roles and the items that are withheld."""
-    log, data = read_log(interactions, settings.data, catalogue=items), settings.data
+    data = settings.data
+    if interactions is not None:
+        log = read_log(interactions, data, catalogue=items)
+    elif items is not None:
+        log = no_log(items, data)
+    else:
+        raise TrieRecError("There is nothing to train on. Give a log, a catalogue or both.")
     check_title(log.items, settings)
     told = {name.casefold() for name in (*data.event_roles, *(data.target_events or ()), *(data.negative_events or ()))}
     roles = platform_of(log.mapping.get("data.platform")).log.event_roles
@@ -138,6 +151,10 @@ def describe_data(summary: dict[str, Any]) -> str:
             unit="basket" if summary["baskets"] else "item", **summary
         ),
     ]
+    if not summary["test_users"]:
+        lines[1] = (
+            "That is too few events to test on. The model starts from the items' content, and grows with updates."
+        )
     if dropped := summary["dropped"]:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         lines.append(f"Dropped {sum(dropped.values()):,} of {summary['rows']:,} rows ({reasons}).")

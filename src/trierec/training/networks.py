@@ -20,6 +20,7 @@ from trierec.progress import Progress
 from trierec.ranking.ensemble import Ensemble
 from trierec.ranking.query import FUSED
 from trierec.scorers.base import Scorer
+from trierec.scorers.pace import without_runs
 from trierec.training.batching import Batcher
 from trierec.training.budget import epochs_for
 from trierec.training.checkpoints import Checkpoints, State
@@ -55,6 +56,10 @@ class NetworkTrainer:
         """Return a scorer's seeds. A generator draws the same numbers whether its IDs were made here or given."""
         return self.seed, int(hashes([re.sub("ids|vectors", "text", name)])[0])
 
+    def lesson(self, scorer: Scorer) -> Sequences:
+        """Return the events that a scorer's batches are made from."""
+        return without_runs(self.training) if scorer.timely else self.training
+
     def train(self, name: str, scorer: Scorer, objective: nn.Module | None = None) -> Scorer:
         """Train a scorer in place, from the weights that it has, on its own loss or on that of `objective`."""
         if not scorer.learns:
@@ -70,8 +75,11 @@ class NetworkTrainer:
             codes = scorer.save()["codes"].cpu().numpy()
             checkpoints = checkpoints.stage(hashlib.sha256(codes.tobytes()).hexdigest()[:8])
         seed = int(np.random.SeedSequence(self.seeds(name)).generate_state(1)[0])
-        baskets = bool(self.settings.data.baskets)
-        batcher = Batcher(self.training, scorer.history, settings.batch_targets, scorer.packed, baskets, seed)
+        data = self.settings.data
+        timely = scorer.timely and bool(data.real_times)
+        half_life = settings.half_life if timely and data.split == "time" else None
+        shape = (scorer.history, settings.batch_targets, scorer.packed, bool(data.baskets))
+        batcher = Batcher(self.lesson(scorer), *shape, seed, timely, half_life)
         if not batcher.targets:
             return scorer.eval()
         state = checkpoints.read(name) if checkpoints else None

@@ -64,19 +64,30 @@ def further_scorers(settings: Settings, has_content: bool) -> list[str]:
 
 @dataclass
 class ScorerTrainer:
-    """Makes all scorers of a model, and has `networks` train them."""
+    """Makes all scorers of a model, and has `networks` train them.
+
+    Attributes:
+        earlier: What trained the same scorers on the earlier part of the log. Then only the tries and their generators
+            are made anew, and `going_on` trains the others on from where they are.
+    """
 
     networks: NetworkTrainer
     items: pd.DataFrame
     content: Content
     features: Features | None
     device: torch.device
+    earlier: "ScorerTrainer | None" = None
+    going_on: NetworkTrainer | None = None
 
     def __post_init__(self) -> None:
         self.settings, training = self.networks.settings, self.networks.training
         counts = np.bincount(training.items, minlength=len(self.items))
+        # Where most items are unsold, those are no exception that needs a share of the lists, so each counts as known.
+        counts += (
+            self.features is not None and self.settings.reads_content and 2 * np.count_nonzero(counts) < len(counts)
+        )
         self.catalogue = Catalogue(counts, len(training), self.features.values if self.features else None)
-        self._dense: dict[int, VectorScorer] = {}
+        self._made: dict[str, Scorer] = {}
 
     def train_all(self) -> tuple[dict[str, Scorer], dict[str, Origin]]:
         """Return the scorers that the settings ask for, by name: generators, then dense scorers, then the others."""
@@ -93,7 +104,7 @@ class ScorerTrainer:
             if not all(re.fullmatch(r"generator-(text|vectors|ids|behaviour)|dense-\d+", name) for name in unknown):
                 raise TrieRecError(problem)
             logger.warning("%s", problem)
-        if self.networks.clock is not None:
+        if self.networks.clock is not None and self.earlier is None:
             later = ["weighting"] * (COUNTS in others) + ["test"] + ["catch-up"] * self.settings.training.catch_up
             self.networks.clock.claims = (
                 dict.fromkeys(names, 0.7 if self.settings.model.is_light else 2.0)
@@ -113,10 +124,7 @@ class ScorerTrainer:
 
     def dense(self, number: int) -> VectorScorer:
         """Return a dense scorer, training it when it is first asked for."""
-        if number not in self._dense:
-            scorer = self._trained(f"dense-{number + 1}", DENSE_KINDS[number % 2], self.settings)
-            self._dense[number] = cast(VectorScorer, scorer)
-        return self._dense[number]
+        return cast(VectorScorer, self._trained(f"dense-{number + 1}", DENSE_KINDS[number % 2], self.settings))
 
     def generator(self, name: str, source: str, turn: int) -> tuple[Scorer, Origin]:
         """Make a trie and train a generator on it. `turn` counts the earlier tries from the same source."""
@@ -144,7 +152,7 @@ class ScorerTrainer:
         teacher, prior = self.dense(0) if self.settings.model.distillation else None, None
         scannable = len(self.items) <= self.settings.search.scan_limit
         if self.settings.model.evidence_prior and "cooccurrence" in self.settings.evidence.sources and scannable:
-            prior = EvidencePrior(self.settings, self.networks.training, len(self.items)).to(self.device)
+            prior = EvidencePrior(self.settings, self.networks.lesson(generator), len(self.items)).to(self.device)
         objective = Objective(generator, teacher, prior) if teacher or prior else None
         return self.networks.train(name, generator, objective), Origin(kind, source, tokenizer)
 
@@ -164,9 +172,18 @@ class ScorerTrainer:
         return scorer
 
     def _trained(self, name: str, kind: str, settings: Settings) -> Scorer:
-        return self.networks.train(name, self._built(name, kind, settings, self.catalogue))
+        if name in self._made:
+            return self._made[name]
+        if self.earlier is None or self.going_on is None or not self.earlier._made[name].learns:
+            self._made[name] = self.networks.train(name, self._built(name, kind, settings, self.catalogue))
+        else:
+            (scorer := self.earlier._made[name].grown(self.catalogue)).update(self.networks.training)
+            self._made[name] = self.going_on.train(name, scorer)
+        return self._made[name]
 
     def _source(self, wanted: str) -> str:
+        if self.earlier is not None:
+            return self.earlier._source(wanted)
         if wanted == "auto" and self.content.source != "ids":
             wanted = "behaviour" if self.catalogue.counts.mean() >= EVENTS_PER_ITEM else "content"
         return "behaviour" if wanted == "behaviour" else self.content.source

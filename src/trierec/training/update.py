@@ -28,6 +28,7 @@ from trierec.training.afresh import is_due, trained_afresh
 from trierec.training.continuation import continued, gentler, recounted
 from trierec.training.importing import later_import
 from trierec.training.outcome import Update
+from trierec.training.weigher import Weigher
 
 EPOCHS = 2
 """An update's passes over the events that it learns from."""
@@ -99,13 +100,13 @@ def update(
     )
     if is_due(model) if fresh is None else fresh:
         model = trained_afresh(shop, changes if fresh else {}, progress).model
-        figures = model.results["seen_dropped" if model.settings.data.exclude_seen else "seen_kept"]["metrics"]
+        figures = model.results.get("seen_dropped" if model.settings.data.exclude_seen else "seen_kept")
         outcome = replace(
             outcome,
             accepted=True,
             verdict="fresh",
             test_users=model.results["users"],
-            test_ndcg=figures["ndcg@10"],
+            test_ndcg=figures and figures["metrics"]["ndcg@10"],
         )
     else:
         model, outcome = _trained_on(model, outcome, override(gentler(kept, EPOCHS), changes), all_data, progress)
@@ -146,7 +147,9 @@ def _trained_on(
     if not (unread < split.sequences.lengths).any() or len(split.validation) < FEWEST_DECIDING:
         return old, outcome
     seed, others = int(random.integers(2**31)), max(int((unlearned < split.training.lengths).sum()), ENOUGH_HELD_OUT)
-    new = continued(old, split.training, unlearned, settings, seed, progress, others)
+    weighting = Weigher(old.ensemble, old.stock, seed, progress).refreshed(split.training, unlearned)
+    start = replace(old, ensemble=replace(old.ensemble, weighting=weighting))
+    new = continued(start, split.training, unlearned, settings, seed, progress, others)
     # Neither model has counted the held-out events, though the old one may have observed them live.
     rivals = [each.with_cold_start() for each in (recounted(old, split.training), new)]
     before, after = (_ndcg(each, split, split.validation) for each in rivals)
@@ -167,7 +170,7 @@ def _trained_on(
     priced = None if old.recipe.is_paper else rivals[1].items
     results, ranked = measure(rivals[1].ensemble, split, progress, rivals[1].active, priced)
     if all_data:
-        new = continued(old, split.sequences, unlearned, settings, seed, progress, others)
+        new = continued(start, split.sequences, unlearned, settings, seed, progress, others)
     users, summary = old.histories.ids, old.figures.summary
     figures = replace(
         old.figures,

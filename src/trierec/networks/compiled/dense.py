@@ -7,17 +7,12 @@ import numpy as np
 
 from trierec.config.settings import Settings
 from trierec.jit import kernel
-from trierec.kernels.layers import (
-    Arrays,
-    check_finite,
-    gains,
-    layer_norm,
-    newest_state,
-    transformer,
-)
+from trierec.kernels.layers import Arrays, check_finite, gains, layer_norm
 from trierec.kernels.products import prefetch
 from trierec.kernels.shortlists import top_unseen
+from trierec.networks.compiled.encoder import Encoder
 from trierec.scorers.catalogue import Catalogue
+from trierec.scorers.history import History
 from trierec.semantic_ids.similarity import comparable
 
 AHEAD = 16
@@ -28,7 +23,7 @@ class CompiledDense:
     """A trained `Dense` or `WideDense`.
 
     Attributes:
-        table: Each item's unit vector. `lengths` has their lengths before that.
+        table: Each item's unit vector.
     """
 
     generates = live = needs_content = False
@@ -37,8 +32,7 @@ class CompiledDense:
 
     def __init__(self, settings: Settings, catalogue: Catalogue, arrays: Arrays) -> None:
         check_finite(arrays)
-        self.temperature, self._arrays, self._network = settings.dense.temperature, arrays, transformer(arrays)
-        self._bias = np.zeros((len(self._network.recency), *self._network.recency.shape), np.float32)
+        self.temperature, self._arrays = settings.dense.temperature, arrays
         self._cover(catalogue)
 
     @classmethod
@@ -69,11 +63,9 @@ class CompiledDense:
         """Return the items' logits, `[items, 1]`."""
         return (self.table[items] @ state)[:, None]
 
-    def read(self, history: np.ndarray) -> np.ndarray:
+    def read(self, history: History) -> np.ndarray:
         """Return the vector whose product with an item's is its logit."""
-        history = history[-len(self._bias) :]
-        tokens = layer_norm(self.table[history] * self.lengths[history], gains(self._arrays, "input_norm"))
-        return newest_state(self._network, tokens, self._bias, self.temperature)
+        return self._encoder.read(history)[0]
 
     def _cover(self, catalogue: Catalogue) -> None:
         arrays, content = self._arrays, catalogue.content
@@ -88,7 +80,9 @@ class CompiledDense:
                 for table, column in zip(codes, content.T, strict=True):
                     vectors += table[column % len(table)]
         self.counts, self.table = catalogue.counts, comparable(vectors)
-        self.lengths = np.einsum("iw,iw->i", vectors, self.table)[:, None]
+        tokens, paths = layer_norm(vectors, gains(arrays, "input_norm")), np.zeros((len(vectors), 1), np.int64)
+        tre = np.zeros((1, arrays["recency"].shape[1]), np.float32)
+        self._encoder = Encoder(arrays, self.temperature, tokens, paths, tre)
 
 
 @kernel

@@ -8,20 +8,12 @@ import numpy as np
 
 from trierec.config.settings import Settings
 from trierec.jit import exact_kernel, kernel
-from trierec.kernels.layers import (
-    Arrays,
-    check_finite,
-    gains,
-    gelu,
-    layer_norm,
-    linear,
-    matrix,
-    newest_state,
-    transformer,
-)
+from trierec.kernels.layers import Arrays, check_finite, gains, gelu, layer_norm, linear, matrix
 from trierec.kernels.shortlists import distinct
 from trierec.networks.compiled.descent import ROUNDING, Tree, descend, features_of
+from trierec.networks.compiled.encoder import Encoder
 from trierec.scorers.catalogue import NEARNESS, Catalogue
+from trierec.scorers.history import History
 from trierec.semantic_ids.trie_arrays import TrieArrays, trie_arrays
 
 EVERYTHING = np.zeros(0, np.int32)
@@ -57,7 +49,7 @@ class CompiledGenerator:
     def __init__(self, settings: Settings, catalogue: Catalogue, arrays: Arrays) -> None:
         check_finite(arrays)
         self.settings, self.temperature, self._arrays = settings.model, settings.dense.temperature, arrays
-        self._network, self.levels = transformer(arrays), len(arrays["sizes"])
+        self.levels = len(arrays["sizes"])
         shape = (self.levels + 1, settings.dense.heads)
         self._tre = np.zeros(shape, np.float32) + np.float32(self.settings.tre_gain) * arrays.get("tre", np.float32(0))
         self.tokens = arrays["vectors.items"][:0]
@@ -84,13 +76,11 @@ class CompiledGenerator:
         """Return each item's vector."""
         return self.vectors
 
-    def read(self, history: np.ndarray) -> Reading:
+    def read(self, history: History) -> Reading:
         """Encode a history."""
-        history, tree = history[-len(self._network.recency) :], self._tree
-        bias = _by_ancestor(self._tre, tree.paths, history)
-        state = newest_state(self._network, self.tokens.take(history, 0), bias, self.temperature)
+        (state, items), tree = self._encoder.read(history), self._tree
         (scores := np.empty(len(tree.nodes), np.float32))[0] = 0
-        return Reading(state, scores, np.zeros(len(tree.prefixes), bool), history)
+        return Reading(state, scores, np.zeros(len(tree.prefixes), bool), items)
 
     def features(self, reading: Reading, items: np.ndarray) -> np.ndarray:
         """Return what `TrieScorer.features` does."""
@@ -123,6 +113,7 @@ class CompiledGenerator:
         chunks = (slice(start, start + CHUNK) for start in range(len(self.tokens), len(codes), CHUNK))
         self.tokens = np.vstack([self.tokens, *(self._tokens(rows[each], vectors[each]) for each in chunks)])
         self._tree, self._leaves = self._tree_of(self.trie, rows), self.trie.first_leaf[self.trie.paths[:, -1]]
+        self._encoder = Encoder(self._arrays, self.temperature, self.tokens, self.trie.paths, self._tre)
 
     def _tokens(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         arrays = self._arrays
@@ -178,20 +169,6 @@ def _directions(
         for column in range(len(mean)):
             mean[column] /= max(math.sqrt(length), 1e-12)
     return means
-
-
-@exact_kernel
-def _by_ancestor(table: np.ndarray, paths: np.ndarray, history: np.ndarray) -> np.ndarray:
-    """Return TRE's bias between each item of a history and those before it, `[queries, keys, heads]`."""
-    bias = np.empty((len(history), len(history), table.shape[1]), np.float32)
-    for query in range(len(history)):
-        for key in range(query + 1):
-            depth = len(table) - 1
-            while paths[history[query], depth] != paths[history[key], depth]:
-                depth -= 1
-            for head in range(table.shape[1]):
-                bias[query, key, head] = table[depth, head]
-    return bias
 
 
 @exact_kernel

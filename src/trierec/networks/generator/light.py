@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from trierec.config.settings import Settings
+from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
+from trierec.networks.circumstances import Circumstances, reading
 from trierec.networks.generator.base import TrieScorer
 from trierec.networks.generator.node_vectors import NodeVectors
 from trierec.networks.generator.states import Memory, Past
@@ -30,6 +32,7 @@ class LightGenerator(TrieScorer):
         gains: For each level, the factors on the newest token's state and on the popularity prior, `[2, levels]`.
     """
 
+    timely = True
     vectors: NodeVectors
 
     def __init__(self, settings: Settings, catalogue: Catalogue, sizes: list[int] | None = None) -> None:
@@ -52,6 +55,7 @@ class LightGenerator(TrieScorer):
         self.input_norm, self.norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.input_dropout, self.dropout = Dropout(dense.input_dropout), Dropout(model.dropout)
         self.blocks = nn.ModuleList(Block(dense) for _ in range(dense.layers))
+        self.circumstances = Circumstances(width)
         self.up, self.down = Linear(width, width), _silent(width, width)
         # Below the first level, the item vectors already say most of what popularity does.
         self.gains = nn.Parameter(torch.tensor([[1.0] * self.levels, [1.0] + [0.3] * (self.levels - 1)]))
@@ -70,9 +74,12 @@ class LightGenerator(TrieScorer):
     @torch.no_grad()
     def inherit(self, teacher: SASRec) -> None:
         """Take over the layers of the dense scorer whose item vectors it was built with."""
-        for name in ("input_norm", "blocks", "norm"):
+        for name in ("input_norm", "blocks", "norm", "circumstances"):
             getattr(self, name).load_state_dict(getattr(teacher, name).state_dict())
         self.recency.copy_(teacher.recency[np.arange(self.history).clip(max=teacher.history - 1)])
+
+    def encode(self, histories: Sequences) -> Memory:
+        return self.read(reading(histories, self.history).to(self.device))
 
     def read(self, batch: Batch, every_slot: bool = False) -> Memory:
         codes, vectors, visible = self.trie.codes[batch.items], self.vectors.items[batch.items], batch.visible()
@@ -85,10 +92,11 @@ class LightGenerator(TrieScorer):
         if self.tre is not None:
             depths = nn.functional.one_hot(common_prefix(codes, codes), self.levels + 1).float()
             bias = bias + (depths @ (self.settings.tre_gain * self.tre)).permute(0, 3, 1, 2)
-        x, bias = self.input_dropout(working(self.input_norm(x))), working(bias)
+        x, bias = self.input_dropout(working(self.input_norm(x) + self.circumstances.of_events(batch))), working(bias)
         for block in self.blocks:
             x = block(x, bias)
-        states = nn.functional.normalize(self.norm(x).float(), dim=-1)[:, :, None] / self.temperature
+        x = self.circumstances.asked(self.norm(x), batch)
+        states = nn.functional.normalize(x.float(), dim=-1)[:, :, None] / self.temperature
         anchors = slice(None) if every_slot else slice(-1, None)
         return Memory(batch.items, codes, states, [], visible[:, anchors], [], states[:, anchors])
 
