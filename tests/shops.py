@@ -1,11 +1,13 @@
 """Small generated logs with a known answer, and settings small enough to train on them in a second."""
 
+import io
 import zlib
 
 import numpy as np
 import pandas as pd
 
 from trierec import Recommender
+from trierec.storage.shared import SharedFolder, locate
 
 TINY = {
     "model.width": 16,
@@ -134,6 +136,19 @@ def events_of(model):
 
 
 def mentions(folder, text):
-    """Whether any file of a folder holds a text, in its bytes or in a cell."""
-    tables = "".join(pd.read_parquet(each).to_csv() for each in folder.glob("*.parquet")).encode()
-    return text.encode() in tables + b"".join(each.read_bytes() for each in folder.iterdir() if each.is_file())
+    """Whether any file of a folder or of its schema in PostgreSQL holds a text, in its bytes or in a cell."""
+    if isinstance(folder := locate(folder), SharedFolder):
+        files = {name: folder.fetch(name).data for name in folder.names()} | _in_postgresql(folder.store)
+    else:
+        files = {each.name: each.read_bytes() for each in folder.iterdir() if each.is_file()}
+    tables = (pd.read_parquet(io.BytesIO(data)) for name, data in files.items() if name.endswith(".parquet"))
+    return text.encode() in "".join(each.to_csv() for each in tables).encode() + b"".join(files.values())
+
+
+def _in_postgresql(store):
+    pages = """SELECT relname, pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class
+        WHERE relnamespace = current_schema()::regnamespace"""
+    with store.connected() as database:
+        database.execute("CHECKPOINT")
+        # Long cells are compressed in their pages.
+        return dict(database.execute(f"{pages} UNION ALL SELECT token, convert_to(facts, 'UTF8') FROM changes"))

@@ -1,6 +1,7 @@
 """Checks on the types of the library's arguments, so that a wrong one gets a clear error."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ def as_folder(path: object, name: str = "path") -> Path:
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str) or "\0" in text:
         raise TrieRecError(f"{name} names a model's folder, as text or as a Path. It cannot be {repr(path)[:60]}.")
+    if re.match(r"[A-Za-z][\w+]+://", text):
+        raise TrieRecError(f"{name} must be a folder on this machine, and not a URL.")
     return Path(text).expanduser()
 
 

@@ -20,6 +20,10 @@ class ReadOnlyError(StorageError):
     """A model's folder may not be written to."""
 
 
+class MovedError(StorageError):
+    """A folder's record was moved to PostgreSQL after a program had opened it."""
+
+
 def require_extra(extra: str, module: str, what: str) -> None:
     """Refuse to go on without a module that only one of the package's extras installs."""
     if find_spec(module) is None:

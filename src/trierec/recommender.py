@@ -28,8 +28,9 @@ from trierec.queries.predictor import Predictor
 from trierec.queries.tables import health_table, semantic_id_table
 from trierec.record.changes import Change
 from trierec.record.record import Record
-from trierec.storage import folder, maintenance
+from trierec.storage import copying, folder, maintenance
 from trierec.storage.home import Home, open_shop, refreshed, save_shop
+from trierec.storage.shared import Folder, locate
 from trierec.training import processes
 from trierec.training.checkpoints import Checkpoints
 from trierec.training.clock import budget
@@ -40,6 +41,9 @@ from trierec.training.outcome import Update
 from trierec.training.update import update
 
 logger = logging.getLogger(__name__)
+
+Place = str | os.PathLike[str] | Folder
+"""The path or the URL of a model's folder."""
 
 
 class Recommender(QueryMethods):
@@ -143,7 +147,8 @@ class Recommender(QueryMethods):
         all_data: bool = False,
         *,
         users: Source | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: Place | None = None,
+        store: str | None = None,
         resume: bool = False,
         epochs: float | None = None,
         minutes: float | None = None,
@@ -161,27 +166,28 @@ class Recommender(QueryMethods):
             all_data: Catch up even if `training.catch_up` is off, as it is for the paper's preset and methods.
             users: `user_id` and any attributes, such as a country or an age.
             checkpoint: The folder that the model will be saved to. Checkpoints are kept in it until `save`.
+            store: The database of that folder, as for `save`.
             resume: Go on from those checkpoints, if there are any.
             epochs: As for the class, like the next three, but for this training alone.
         """
         check_trainable(self.device)
-        if checkpoint is not None:
-            folder.check_target(as_folder(checkpoint, "checkpoint"))
+        if (target := None if checkpoint is None else locate(checkpoint, store, "checkpoint")) is not None:
+            folder.check_target(target)
         elif resume:
             raise TrieRecError("There is nothing to resume from. Name the folder as checkpoint.")
         changes = short_settings(epochs, minutes, keep_last, split) | ({"training.catch_up": True} if all_data else {})
         asked = override(self._asked, changes)
         log = read_first_log(interactions, items, asked, users)
-        if checkpoint is not None and (as_folder(checkpoint) / folder.CONFIG).exists():
-            log = without_erased(log, maintenance.record_of(as_folder(checkpoint)))
+        if target is not None and folder.has_model(target):
+            log = without_erased(log, maintenance.record_of(target))
         dataset, content = split_log(log, embeddings, semantic_ids, asked, self.seed)
         record = Record((first_import(log, dataset, content, asked, (interactions, items, users)),))
         del log
         logger.info("%s", describe_data(dataset.summary))
         self._checkpoints = None
-        if checkpoint is not None:
+        if target is not None:
             run = run_key(dataset, content, asked, self.seed)
-            self._checkpoints = Checkpoints(as_folder(checkpoint) / folder.CHECKPOINT, run, resume)
+            self._checkpoints = Checkpoints(folder.checkpoints_of(target), run, resume)
         with budget(asked.training.minutes, dataset.summary["events"], len(dataset.items)) as clock:
             recipe = Recipe(self.preset, self.model, self.seed, {})
             shop = fit(dataset, content, asked, recipe, record, self.device, self.progress, self._checkpoints, clock)
@@ -310,7 +316,9 @@ class Recommender(QueryMethods):
         """Return each trie's codebook usage, entropy and collisions, level by level."""
         return health_table(self._trained)
 
-    def save(self, path: str | os.PathLike[str], *, histories: bool = True, erase_histories: bool = False) -> None:
+    def save(
+        self, path: Place, *, histories: bool = True, erase_histories: bool = False, store: str | None = None
+    ) -> None:
         """Save to a new or empty folder, or to a model's, which keeps its live events, removals and erasures.
 
         New weights become a new version, which `restore` can undo. They are refused if the folder that this model was
@@ -319,11 +327,14 @@ class Recommender(QueryMethods):
         Args:
             histories: With False, no customer's data is written.
             erase_histories: Agree that a folder which has histories loses them, in every version, for good.
+            store: The URL of the PostgreSQL database that has a shared model's record, or is to have it. Unset, it is
+                the one that this model was loaded with, or `$TRIEREC_STORE`. Every method with a path takes it.
         """
         if processes.rank():
             return
         with self._lock:
-            shop, home = save_shop(self._own_shop, self._home, as_folder(path), self._cause, histories, erase_histories)
+            target = locate(path, store, fallback=self._home.folder if self._home else None)
+            shop, home = save_shop(self._own_shop, self._home, target, self._cause, histories, erase_histories)
             if self._home is None or self._home.folder == home.folder:
                 self._shop, self._home, self._cause = shop, home, None
             if self._checkpoints is not None:
@@ -331,10 +342,12 @@ class Recommender(QueryMethods):
                 self._checkpoints = None
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = in_notebook) -> Self:
+    def load(
+        cls, path: Place, *, device: str = "auto", progress: Progress = in_notebook, store: str | None = None
+    ) -> Self:
         """Open a saved model, with everything that its servers have taken in so far."""
         self = cls(device=device, progress=progress)
-        self._shop, self._home = open_shop(as_folder(path).resolve(), self.device)
+        self._shop, self._home = open_shop(locate(path, store).resolve(), self.device)
         recipe = self._trained.recipe
         self.preset, self.model, self.seed = recipe.preset, recipe.method, recipe.seed
         self._asked = override(self._trained.settings, recipe.automatic)
@@ -343,45 +356,51 @@ class Recommender(QueryMethods):
     @classmethod
     def restore(
         cls,
-        path: str | os.PathLike[str],
+        path: Place,
         version: int | None = None,
         *,
         device: str = "auto",
         progress: Progress = in_notebook,
+        store: str | None = None,
     ) -> Self:
         """Go back to a folder's previous weights, or to those of one of its `versions`, and open it.
 
         Restoring again undoes that. No event, price or removal changes.
         """
         pick_device(device)
-        logger.info("%s", maintenance.restore(as_folder(path), version))
-        return cls.load(path, device=device, progress=progress)
+        logger.info("%s", maintenance.restore(locate(path, store), version))
+        return cls.load(path, device=device, progress=progress, store=store)
 
     @staticmethod
-    def versions(path: str | os.PathLike[str]) -> pd.DataFrame:
+    def versions(path: Place, *, store: str | None = None) -> pd.DataFrame:
         """Return `number`, `saved`, `cause` and `current` for each version that a folder keeps, the newest first."""
-        table = pd.DataFrame(map(asdict, maintenance.versions(as_folder(path))))
+        table = pd.DataFrame(map(asdict, maintenance.versions(locate(path, store))))
         return table.assign(saved=pd.to_datetime(table["saved"], utc=True))
 
     @staticmethod
-    def imports(path: str | os.PathLike[str]) -> pd.DataFrame:
+    def imports(path: Place, *, store: str | None = None) -> pd.DataFrame:
         """Return `name`, `imported`, `source`, `events` and `set_aside` of each import of a folder, newest first."""
-        return maintenance.imports(as_folder(path))
+        return maintenance.imports(locate(path, store))
 
     @staticmethod
-    def set_aside(path: str | os.PathLike[str], name: str) -> None:
+    def set_aside(path: Place, name: str, *, store: str | None = None) -> None:
         """Leave the events and the catalogue of one of a folder's `imports` out of everything."""
-        maintenance.set_aside(as_folder(path), name, True)
+        maintenance.set_aside(locate(path, store), name, True)
 
     @staticmethod
-    def bring_back(path: str | os.PathLike[str], name: str) -> None:
+    def bring_back(path: Place, name: str, *, store: str | None = None) -> None:
         """Undo `set_aside`."""
-        maintenance.set_aside(as_folder(path), name, False)
+        maintenance.set_aside(locate(path, store), name, False)
 
     @staticmethod
-    def backup(path: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+    def backup(path: Place, out: str | os.PathLike[str], *, store: str | None = None) -> None:
         """Copy a folder to a new one, even while it is served or updated."""
-        maintenance.backup(as_folder(path), as_folder(out, "out"))
+        copying.backup(locate(path, store), as_folder(out, "out"))
+
+    @staticmethod
+    def move(path: Place, to: str | os.PathLike[str] | None = None, *, store: str | None = None) -> None:
+        """Move a folder's record to a PostgreSQL database, and its files `to` a URL, so that hosts can share it."""
+        copying.move(path, to, store)
 
     def _refresh(self) -> None:
         if self._home is not None:

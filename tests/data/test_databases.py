@@ -1,11 +1,6 @@
 """Databases in place of files. The PostgreSQL server is the test's own, on a free port of this computer."""
 
-import os
-import shutil
-import socket
 import sqlite3
-import subprocess
-import tempfile
 import traceback
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import psycopg
 import pytest
+from services import IN_A_URL, PASSWORD
 
 from trierec.data.catalogues import read_catalogue
 from trierec.data.id_lists import read_id_list
@@ -21,35 +17,12 @@ from trierec.data.io.writing import check_writable, write_table
 from trierec.data.logs import read_log
 from trierec.errors import TrieRecError
 
-PASSWORD, IN_A_URL = "s3cr@t/word", "s3cr%40t%2Fword"
 ROWS = [(2**60 + row // 5, f"00{row * 3 % 11}", f"2024-03-01 10:{row:02}:00+01:00") for row in range(40)]
 
 
-@pytest.fixture(scope="module")
-def server():
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    if not (initdb := shutil.which("initdb") or next(iter(debian), None)):
-        pytest.skip("PostgreSQL is not installed")
-    # PostgreSQL refuses to run as root.
-    user = "nobody" if os.name == "posix" and os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-
-        def run(program, *arguments):
-            command = [Path(initdb).resolve().with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
-
-        Path(folder, "password").write_text(PASSWORD)
-        if user:
-            shutil.chown(folder, user)
-        run("initdb", "-U", "shop", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "--locale=C", "--no-sync")
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
-        try:
-            yield f"postgresql://shop:{IN_A_URL}@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "stop", "-w", "-m", "immediate")
+@pytest.fixture
+def server(postgres):
+    return postgres.url
 
 
 def execute(url, *statements):

@@ -14,6 +14,9 @@ from trierec.record.record import Record
 from trierec.record.segments import Segment
 from trierec.record.shown import Answer, Shown
 from trierec.serving import create_app
+from trierec.storage.shared import locate
+
+pytestmark = pytest.mark.both_stores
 
 DAY = 86_400
 
@@ -50,7 +53,7 @@ def test_clicks_and_purchases_are_credited_to_the_list_that_led_to_them(serve, f
 
 def test_an_unknown_expired_or_foreign_id_keeps_the_event_and_credits_nothing(serve, folder):
     server, now = serve(), time.time()
-    Shown(folder).add([Answer("old", now - 8 * DAY, "u1", "home", "", "", ["i1", "i2"])], [])
+    Shown(locate(folder)).add([Answer("old", now - 8 * DAY, "u1", "home", "", "", ["i1", "i2"])], [])
     answer = server.ask(user_id="u1", shelf="home", allow=["i1"], exclude_seen=False)
     faulty = [event(answer, user="u2"), event(answer, item_id="i2")]
     faulty += [event(answer, kind, request_id=id) for kind in ("click", "purchase") for id in ("old", "made-up")]
@@ -72,7 +75,7 @@ def test_a_merged_visitors_click_earns_the_customers_purchase_also_after_an_expo
     model.update(pd.DataFrame([sale]).drop(columns=["value", "event"]), settings={"training.epochs": 0.1})
     model.save(folder)
     assert Recommender.imports(folder)["events"][0] == 1
-    assert results(folder)["shelves"][0]["revenue"] == 12
+    assert results(locate(folder))["shelves"][0]["revenue"] == 12
 
 
 @pytest.mark.parametrize("value", [-1, 1e12, "much"])
@@ -96,14 +99,14 @@ def test_a_segment_without_the_last_columns_is_read():
 def test_forgetting_leaves_no_byte_of_the_id(serve, folder, command, way):
     server, other, gone = serve(), serve(), ["secret-visitor", "secret-customer"]
     crowd = [Answer(str(n), time.time(), f"secret-{n}", "crowd", "", "", []) for n in range(1500)]
-    Shown(folder).add(crowd[:20], [])
+    Shown(locate(folder)).add(crowd[:20], [])
     for user in gone:
         server.send(event(server.ask(user_id=user), "impression", user))
     server.client.post("/users/merge", json={"from": gone[0], "into": gone[1]})
     server.flush()
-    Shown(folder).add(crowd[20:], [])
+    Shown(locate(folder)).add(crowd[20:], [])
     other.ask(user_id=gone[1])
-    assert all(each.encode() in Shown(folder).path.read_bytes() for each in gone)
+    assert all(shops.mentions(folder, each) for each in gone)
     if way == "server":
         server.client.delete(f"/users/{gone[1]}")
     elif way == "command":
@@ -115,8 +118,9 @@ def test_forgetting_leaves_no_byte_of_the_id(serve, folder, command, way):
     assert counts(server) == {"crowd": [1500, 0, 0, 0, 0]}
 
 
+@pytest.mark.sqlite_only
 def test_what_was_shown_expires_is_backed_up_and_follows_a_link(serve, folder, tmp_path):
-    Shown(folder).add([Answer("old", time.time() - 61 * DAY, "long-ago", "old", "", "", [])], [])
+    Shown(locate(folder)).add([Answer("old", time.time() - 61 * DAY, "long-ago", "old", "", "", [])], [])
     (link := tmp_path / "link").symlink_to(folder)
     shutil.copytree(folder, tmp_path / "next", ignore=shutil.ignore_patterns("shown.*"))
     with TestClient(app := create_app(link)) as client:
@@ -143,12 +147,13 @@ def test_a_model_without_histories_keeps_nothing_that_was_shown(serve, folder):
     assert not shops.mentions(folder, "-user") and counts(server) == {}
 
 
+@pytest.mark.sqlite_only
 def test_lists_are_answered_while_the_file_is_damaged(folder):
-    Shown(folder).path.write_bytes(b"not a database" * 100)
+    (folder / "shown.sqlite").write_bytes(b"not a database" * 100)
     with TestClient(create_app(folder)) as client:
         assert client.post("/recommend", json={"user_id": "u1"}).json()["items"]
         assert "move it away" in client.get("/results").json()["detail"]
-        Shown(folder).path.unlink()
+        (folder / "shown.sqlite").unlink()
         assert client.get("/results").json()["shelves"][0]["lists"] == 1
 
 

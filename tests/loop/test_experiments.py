@@ -1,5 +1,4 @@
 import copy
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,8 @@ from trierec.loop.attribution import DAY, Outcomes, credited
 from trierec.loop.experiment import Experiment
 from trierec.loop.simulation import simulate
 from trierec.loop.verdict import judge
+
+pytestmark = pytest.mark.both_stores
 
 FILE = """
 name = "spring"
@@ -50,7 +51,8 @@ def test_each_arm_fills_its_users_shelves_in_its_own_way_on_every_worker(serve, 
     dear["where"] = {"brand": "Birch"}
     assert server.ids(user_id=users["dear"], where=dear["where"]) == plain.ids(**dear)
     server.send({"user_id": users["first"], "item_id": "i20", "event": "view"})
-    first = Recommender.restore(shutil.copytree(folder, folder.with_name("copy")), 1).recommend([users["first"]])
+    Recommender.backup(folder, folder.with_name("copy"))
+    first = Recommender.restore(folder.with_name("copy"), 1).recommend([users["first"]])
     assert server.ids(user_id=users["first"]) == first["item_id"].tolist() != server.ids(user_id=users["now"])
     assert "arm" not in server.ask(history=["i1"]) and "arm" not in server.ask("trending", user_id="u1")
 

@@ -13,6 +13,8 @@ from shops import history
 from trierec import Recommender, TrieRecError
 from trierec.serving import create_app
 
+pytestmark = pytest.mark.both_stores
+
 LOG = shops.planted(users=60).assign(quantity=2)
 NOON = "2024-03-01T12:00:00"
 

@@ -21,18 +21,14 @@ from trierec.record.journal import JOURNAL, Journal
 from trierec.serving import create_app, feed
 from trierec.serving.live import LiveModel
 
+pytestmark = pytest.mark.both_stores
+
 NOW = 1_700_100_000
 
 
 @pytest.fixture(scope="module")
 def model():
     return shops.fit(model="cooccurrence", settings={"updates.versions": 2, "updates.fresh_days": None})
-
-
-@pytest.fixture
-def folder(model, tmp_path):
-    model.save(tmp_path / "model")
-    return tmp_path / "model"
 
 
 def serve(folder):
@@ -112,6 +108,7 @@ def test_events_that_are_in_the_log_too_count_once(folder):
     assert sorted(history(Recommender.load(folder), "v")) == ["i1", "i2", "i3", "i4"]
 
 
+@pytest.mark.sqlite_only
 def test_the_journal_does_not_grow(folder):
     server, sizes = serve(folder), []
     for night in range(6):
@@ -137,6 +134,7 @@ def test_a_forget_on_a_full_disk_is_a_503_that_reaches_every_worker_and_can_be_f
     assert client.delete("/users/u149").json() == {"forgotten": True} and not shops.mentions(folder, "u149")
 
 
+@pytest.mark.sqlite_only
 def test_a_lack_of_file_descriptors_is_a_503(folder, monkeypatch):
     client = TestClient(create_app(folder))
     monkeypatch.setattr(sqlite3, "connect", lambda _, connect=sqlite3.connect, **more: connect(folder / "no" / "file"))
@@ -165,6 +163,7 @@ def test_a_backup_of_a_busy_server_has_all_that_was_acknowledged(folder, tmp_pat
     assert "left alone" in command("backup", folder, tmp_path / "copy0").err
 
 
+@pytest.mark.sqlite_only
 def test_events_follow_a_link_to_another_folder(folder, tmp_path):
     (link := tmp_path / "current").symlink_to(folder)
     servers = [serve(link), serve(link)]
@@ -181,6 +180,7 @@ def test_events_follow_a_link_to_another_folder(folder, tmp_path):
     assert [history(each, "v") for each in (*servers, serve(link))] == [["i1", "i2", "i3"]] * 3
 
 
+@pytest.mark.sqlite_only
 def test_a_model_that_is_copied_over_the_served_folder_gets_its_facts(folder, tmp_path):
     server = serve(folder)
     send(server, "v", "i1")
@@ -233,6 +233,7 @@ def test_without_histories_no_user_is_on_the_disk_and_events_live_in_memory(fold
 
 
 @pytest.mark.parametrize("refuser", ["the system", "sqlite"])
+@pytest.mark.sqlite_only
 def test_a_read_only_folder_is_served_with_its_journal_and_refuses_events(folder, monkeypatch, refuser):
     send(serve(folder), "v", "i1")
     # Permissions do not hold for root, whom tests may run as.
@@ -247,6 +248,7 @@ def test_a_read_only_folder_is_served_with_its_journal_and_refuses_events(folder
     assert [client.post("/recommend", json={"user_id": each}).json()["fallback"] for each in "vw"] == [False, True]
 
 
+@pytest.mark.sqlite_only
 def test_a_damaged_journal_stops_events_and_updates_but_not_answers(folder, command):
     (folder / JOURNAL).write_bytes(b"not a database" * 100)
     client = TestClient(create_app(folder))

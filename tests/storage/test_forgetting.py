@@ -8,6 +8,8 @@ from shops import mentions
 from trierec import Recommender, TrieRecError
 from trierec.serving.live import LiveModel
 
+pytestmark = pytest.mark.both_stores
+
 NAME = "ann@example.org"
 
 

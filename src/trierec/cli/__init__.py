@@ -22,6 +22,7 @@ from trierec.cli import (
     shelves,
     train,
 )
+from trierec.cli.options import with_store
 from trierec.cli.output import tolerate_any_text
 from trierec.cli.plugins import with_plugins
 from trierec.errors import TrieRecError
@@ -38,7 +39,7 @@ app.command()(compare.compare)
 app.command()(report.report)
 app.command()(serve.serve)
 app.command()(results.results)
-for upkeep in (folders.versions, folders.restore, folders.backup, folders.merge, folders.set_users):
+for upkeep in (folders.versions, folders.restore, folders.backup, folders.move, folders.merge, folders.set_users):
     app.command()(upkeep)
 app.command()(reproduce.reproduce)
 app.add_typer(items.app, name="items")
@@ -47,6 +48,7 @@ for command in (*app.registered_commands, *items.app.registered_commands, *folde
     # Each of a server's workers loads the plugins for itself.
     if command.callback and command.callback not in (demo.demo, inspect.inspect, serve.serve):
         command.callback = with_plugins(command.callback)
+    command.callback = command.callback and with_store(command.callback)
 
 
 def _print_version(wanted: bool) -> None:

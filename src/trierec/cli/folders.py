@@ -1,11 +1,10 @@
-"""`trierec versions`, `restore`, `backup`, `merge`, `set-users` and `imports`."""
+"""`trierec versions`, `restore`, `backup`, `move`, `merge`, `set-users` and `imports`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from trierec.cli.options import ModelFolder
+from trierec.cli.options import ModelFolder, Store
 from trierec.cli.output import print_table
 from trierec.errors import TrieRecError
 
@@ -36,12 +35,25 @@ def restore(
     print(maintenance.restore(folder, to))
 
 
-def backup(folder: ModelFolder, out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder.")]) -> None:
-    """Copy a model's folder, even while it is served or updated."""
-    from trierec.storage import maintenance
+def backup(folder: ModelFolder, out: Annotated[str, typer.Argument(metavar="OUT", help="A new folder.")]) -> None:
+    """Copy a model's folder, even while it is served or updated. The copy needs no database."""
+    from trierec.arguments import as_folder
+    from trierec.storage import copying
 
-    maintenance.backup(folder, out)
+    copying.backup(folder, as_folder(out, "OUT"))
     print(f"Copied {folder} to {out}")
+
+
+def move(
+    source: Annotated[str, typer.Argument(metavar="DIR", help="A folder made by `trierec train`.")],
+    to: Annotated[str | None, typer.Argument(metavar="[URL]", help="Where its files go. Unset, they stay.")] = None,
+    store: Store = None,
+) -> None:
+    """Move a folder's record to PostgreSQL, and its files to a URL, so that several hosts can serve it."""
+    from trierec.storage import copying
+
+    target = copying.move(source, to, store)
+    print(f"The model is at {target}, and its record in the schema {target.store.schema}. Serve it with --store.")
 
 
 def merge(
@@ -68,7 +80,7 @@ def set_users(
     print("The attributes are set.")
 
 
-def _require_histories(folder: Path) -> None:
+def _require_histories(folder: ModelFolder) -> None:
     from trierec.storage.folder import has_histories, read_config
 
     if not has_histories(read_config(folder)):

@@ -20,5 +20,5 @@ def forget(
         raise TrieRecError("No users were given. Name them after the folder, or in a file with --users.")
     from trierec.storage import maintenance
 
-    known = maintenance.forget(folder.expanduser(), named)
+    known = maintenance.forget(folder, named)
     print(f"{folder} {'no longer holds' if known else 'held none of'} their events, and no export will bring them in.")

@@ -39,7 +39,7 @@ def reinstate(folder: ModelFolder, ids: Ids) -> None:
     _change(folder, lambda model: model.reinstate_items(ids), device="cpu")
 
 
-def _change(folder: Path, change: Callable[[Any], Any], **loading: Any) -> None:
+def _change(folder: ModelFolder, change: Callable[[Any], Any], **loading: Any) -> None:
     from trierec.recommender import Recommender
 
     model = Recommender.load(folder, **loading)

@@ -1,7 +1,10 @@
 """Arguments that several commands share, and the settings that they give."""
 
+import inspect
 import json
 import tomllib
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +15,15 @@ from trierec.errors import TrieRecError
 MOST_DEPTH = 20
 """How deeply lists and tables may be nested in an argument."""
 
-ModelFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder made by `trierec train`.")]
+ModelFolder = Annotated[
+    Any, typer.Argument(metavar="DIR", parser=str, help="A folder made by `trierec train`, or its URL.")
+]
+"""It is typed as text, and `with_store` makes a `Folder` of it."""
+
+Store = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The PostgreSQL database of a shared model. Default: $TRIEREC_STORE."),
+]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 ExcludeSeen = Annotated[
     bool | None,
@@ -30,6 +41,23 @@ Embeddings = Annotated[str | None, typer.Option(metavar="FILE", help="Item vecto
 SemanticIds = Annotated[str | None, typer.Option(metavar="FILE", help="Ready IDs for the first trie.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings, by section.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; repeatable.")]
+
+
+def with_store(command: Callable[..., None]) -> Callable[..., None]:
+    """Return a command that has the option `--store` too, if it takes a model's `folder`."""
+    if "folder" not in (parameters := inspect.signature(command).parameters):
+        return command
+
+    @wraps(command)
+    def extended(*, folder: str, store: str | None, **arguments: Any) -> None:
+        from trierec.storage.shared import locate
+
+        command(folder=locate(folder, store, "DIR"), **arguments)
+
+    option = inspect.Parameter("store", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Store)
+    extended.__signature__ = inspect.Signature([*parameters.values(), option])  # type: ignore[attr-defined]
+    extended.__annotations__ = command.__annotations__ | {"store": Store}
+    return extended
 
 
 def gather_settings(config: Path | None, assignments: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def results(
 
     from trierec.loop.results import results
 
-    found = results(folder.expanduser(), experiment)
+    found = results(folder, experiment)
     if as_json or not found["shelves"]:
         print(json.dumps(found, indent=1) if as_json else "No list has been recorded. `trierec serve` records them.")
         return

@@ -2,14 +2,13 @@
 
 import inspect
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from trierec.cli.listing import Form, form_of, read_ids
-from trierec.cli.options import Device, ModelFolder
+from trierec.cli.options import Device, ModelFolder, with_store
 from trierec.cli.output import print_table, progress_bars
 from trierec.cli.plugins import with_plugins
 from trierec.errors import TrieRecError
@@ -80,7 +79,7 @@ def _command(name: str) -> Any:
     everything = "every customer" if getattr(kind, "for_users", False) else "every item" * ("together" in fields)
     note = f"\n\nWith --out and no ID, a list is written for {everything}." if everything else ""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(name, help=f"{inspect.getdoc(kind)}{note}")(with_plugins(command))
+    app.command(name, help=f"{inspect.getdoc(kind)}{note}")(with_store(with_plugins(command)))
     return typer.main.get_command(app)
 
 
@@ -112,7 +111,7 @@ def _items(kind: "type[Request]", typed: dict[str, Any], out: str | None) -> dic
     return {"items": None, "together": False}
 
 
-def _answer(name: str, folder: Path, device: str, out: str | None, arguments: dict[str, Any]) -> None:
+def _answer(name: str, folder: ModelFolder, device: str, out: str | None, arguments: dict[str, Any]) -> None:
     from trierec.data.io.tables import describe
     from trierec.data.io.writing import check_writable
     from trierec.recommender import Recommender

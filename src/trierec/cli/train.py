@@ -2,8 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,12 +14,16 @@ from trierec.cli.options import (
     Embeddings,
     Items,
     SemanticIds,
+    Store,
     Users,
     gather_settings,
 )
 from trierec.cli.output import print_metrics, print_table, progress_bars
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from trierec.storage.shared import Folder
 
 
 def train(
@@ -29,7 +32,9 @@ def train(
         str | None,
         typer.Argument(metavar="[LOG]", help="The events: a file, or a database as URL#QUERY. It may be left out."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder or a model's. Default: --from.")] = None,
+    to: Annotated[
+        str | None, typer.Option("--out", metavar="DIR", help="A new folder or a model's, or a URL. Default: --from.")
+    ] = None,
     items: Items = None,
     users: Users = None,
     context_columns: ContextColumns = None,
@@ -47,7 +52,7 @@ def train(
     all_data: Annotated[
         bool, typer.Option("--all-data", help="Learn from the held-out events too, as the default preset does anyway.")
     ] = False,
-    source: Annotated[Path | None, typer.Option("--from", metavar="DIR", help="Update this model.")] = None,
+    origin: Annotated[str | None, typer.Option("--from", metavar="DIR", help="Update this model.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what an update would do; save nothing.")] = False,
     complete: Annotated[bool, typer.Option("--complete", help="Retire the items that --items lacks.")] = False,
     exported_at: Annotated[
@@ -63,18 +68,22 @@ def train(
         bool, typer.Option("--erase-histories", help="Agree that --no-histories erases those that --out has.")
     ] = False,
     device: Device = "auto",
+    store: Store = None,
 ) -> None:
     """Train a model on a log, test it and save it. With --from, update a model on newer and live events."""
     from trierec.config.presets import resolve
     from trierec.storage.folder import check_target
+    from trierec.storage.shared import locate
 
     flags = {"training.epochs": epochs, "training.minutes": minutes, "data.keep_last": keep_last, "data.split": split}
     switches = {"updates.checks": False if force else None, "updates.complete_catalogue": complete or None}
     named = {"updates.exported_at": exported_at, "data.context_columns": context_columns or None}
     settings = gather_settings(config, assignments, flags | switches | named)
+    source = None if origin is None else locate(origin, store, "--from")
+    out = source if to is None else locate(to, store, "--out", source)
     if source is None and (dry_run or force or complete or fresh):
         context.fail("--dry-run, --complete, --fresh and --force belong to an update. Name the model with --from.")
-    if (out := out or source) is None:
+    if out is None:
         context.fail("Missing option '--out'.")
     saving = {"histories": not no_histories, "erase_histories": erase_histories}
     if out is not None and no_histories and not (erase_histories or dry_run):
@@ -119,8 +128,8 @@ def _quiet() -> AbstractContextManager[Progress]:
 
 
 def _update(
-    source: Path,
-    out: Path | None,
+    source: "Folder",
+    out: "Folder | None",
     inputs: tuple[str | None, str | None, str | None, str | None],
     users: str | None,
     settings: dict[str, Any],
@@ -131,9 +140,7 @@ def _update(
     device: str,
 ) -> None:
     """Update a model and save it to `out`. Without `out`, it is a dry run."""
-    from filelock import FileLock
-
-    from trierec.storage.folder import UPDATING, check_target, read_config
+    from trierec.storage.folder import UPDATING, check_target, read_config, turn
 
     stored = read_config(source)
     for name, value in fixed.items():
@@ -144,8 +151,8 @@ def _update(
     from trierec.recommender import Recommender
     from trierec.training import processes
 
-    turn = FileLock(source / UPDATING) if out is not None and out.resolve() == source.resolve() else nullcontext()
-    with processes.joined(device), turn, progress_bars() as progress:
+    in_place = out is not None and out.resolve() == source.resolve()
+    with processes.joined(device), turn(source, UPDATING) if in_place else nullcontext(), progress_bars() as progress:
         recommender = Recommender.load(source, device=device, progress=progress)
         outcome = recommender.update(*inputs, all_data, users=users, settings=settings, fresh=fresh)
         if out is None:

@@ -20,7 +20,7 @@ VISIT, MEMORY = 1800, 7 * DAY
 MOST, MOST_EACH = 500_000, 300
 """The newest impressions that are read from the folder, and those that count for one user."""
 
-_NEWER = f"""SELECT impressions.number, id, time, item FROM impressions JOIN users ON user = users.number
+_NEWER = f"""SELECT impressions.number, id, time, item FROM impressions JOIN users ON "user" = users.number
     WHERE impressions.number > ? ORDER BY 1 DESC LIMIT {MOST}"""
 
 

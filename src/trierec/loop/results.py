@@ -2,7 +2,6 @@
 
 import json
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,23 +22,26 @@ from trierec.record.record import Record
 from trierec.record.shown import Answer, Shown
 from trierec.storage import folder as folders
 from trierec.storage.facts import Contents
+from trierec.storage.shared import Folder
 
 COUNTS = ["lists", "impressions", "clicks", "purchases", "revenue"]
 MOST_SHELVES = 100
 """Any page can make up a shelf's name, so only those with the most lists are reported."""
 
-_LISTS = f"SELECT CAST(time / {DAY} AS INT), shelf, experiment, arm, count(*) FROM answers GROUP BY 1, 2, 3, 4"
-_IMPRESSIONS = f"""SELECT CAST(seen.time / {DAY} AS INT), shelf, experiment, arm, count(*)
+# PostgreSQL's CAST rounds, and SQLite's cuts off.
+_DAY = f"CAST({{0}} / {DAY} AS INT) - CAST(CAST({{0}} / {DAY} AS INT) > {{0}} / {DAY} AS INT)".format
+_LISTS = f"SELECT {_DAY('time')}, shelf, experiment, arm, count(*) FROM answers GROUP BY 1, 2, 3, 4"
+_IMPRESSIONS = f"""SELECT {_DAY("seen.time")}, shelf, experiment, arm, count(*)
     FROM impressions AS seen JOIN answers USING (request_id)
-    WHERE coalesce(answers.user = seen.user, TRUE) AND coalesce(instr(items, json_quote(item)), TRUE)
+    WHERE coalesce(answers.user = seen.user, TRUE) AND coalesce(instr(items, json_quote(item)) > 0, TRUE)
     GROUP BY 1, 2, 3, 4"""
-_CITED = """SELECT request_id, time, id, shelf, experiment, arm, items FROM answers LEFT JOIN users ON user = number
+_CITED = """SELECT request_id, time, id, shelf, experiment, arm, items FROM answers LEFT JOIN users ON "user" = number
     WHERE request_id IN (SELECT value FROM json_each(?))"""
-_ENTRIES = """SELECT id, arm, min(time) FROM answers JOIN users ON user = number WHERE experiment = ?
-    GROUP BY user, arm"""
+_ENTRIES = """SELECT id, arm, min(time) FROM answers JOIN users ON "user" = number WHERE experiment = ?
+    GROUP BY id, arm"""
 
 
-def results(folder: Path, experiment: str | None = None) -> dict[str, Any]:
+def results(folder: Folder, experiment: str | None = None) -> dict[str, Any]:
     """Return `shelves`, the same by `days`, and the `experiment` that is named or else ran last, as plain values.
 
     Raises:

@@ -11,6 +11,7 @@ from trierec.data.splits import REAL_TIMES_FROM
 from trierec.errors import TrieRecError
 from trierec.model import Model
 from trierec.storage.folder import kept, read_config
+from trierec.storage.shared import Folder
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,13 @@ class Header:
     later: str
 
 
-def header_of(model: Model, folder: Path | None) -> Header:
+def header_of(model: Model, folder: Folder | None) -> Header:
     """Describe a model, which is kept in `folder` if it has been saved."""
-    name = "" if folder is None else Path(os.path.abspath(folder)).name
+    name = "" if folder is None else Path(os.path.abspath(str(folder))).name
     return Header(name, _trained(model, folder), *_period(model))
 
 
-def _trained(model: Model, folder: Path | None) -> str:
+def _trained(model: Model, folder: Folder | None) -> str:
     if "trained_at" in model.summary:
         return f"{_date(model.summary['trained_at'])} (UTC)"
     with suppress(TrieRecError):

@@ -24,6 +24,7 @@ from trierec.report import biases, catalogue, charts, glossary, scoreboard
 from trierec.report.header import header_of
 from trierec.report.replay import replay_of
 from trierec.report.verdict import verdict
+from trierec.storage.shared import Folder, locate
 
 
 def write_report(
@@ -33,7 +34,7 @@ def write_report(
     against: Mapping[str, Recommender | Model] | None = None,
     replay: Source | None = None,
     progress: Progress = silent,
-    folder: str | os.PathLike[str] | None = None,
+    folder: str | os.PathLike[str] | Folder | None = None,
 ) -> None:
     """Write one self-contained HTML page about a model, replacing the file in one step.
 
@@ -57,7 +58,7 @@ def write_report(
     for each in (_trained(model), *others.values()):
         each.check_tested()
     home = model._home.folder if isinstance(model, Recommender) and model._home else None
-    home = home if folder is None else Path(folder).expanduser()
+    home = home if folder is None else locate(folder, name="folder")
     try:
         with replacing(target.resolve()) as draft:
             page = _render(_trained(model), home, others, replay, progress)
@@ -79,7 +80,7 @@ def _diversity(model: Model) -> dict[str, Any] | None:
 
 
 def _render(
-    model: Model, folder: Path | None, against: Mapping[str, Model], replay: Source | None, progress: Progress
+    model: Model, folder: Folder | None, against: Mapping[str, Model], replay: Source | None, progress: Progress
 ) -> str:
     loader = PackageLoader("trierec.report", "assets")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

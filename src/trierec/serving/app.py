@@ -16,7 +16,7 @@ from pydantic import Field, create_model
 from pydantic_core import to_json
 
 from trierec import __version__
-from trierec.arguments import as_folder, require
+from trierec.arguments import require
 from trierec.errors import ReadOnlyError, TrieRecError
 from trierec.loop.experiment import Name
 from trierec.queries import QUERIES, request_type
@@ -38,6 +38,7 @@ from trierec.serving.replies import (
 from trierec.serving.responder import Reply
 from trierec.serving.tracking import KEPT_DAYS, Tracker
 from trierec.serving.visitors import add_visitors, identify
+from trierec.storage.shared import Folder, locate
 
 BATCH, QUEUE, HEAVY_QUEUE, RESULTS_QUEUE = 32, 512, 64, 4
 LIGHT_K, LIGHT_BYTES = 50, 16_384
@@ -48,8 +49,9 @@ HAND_OVER = 25
 
 
 def create_app(
-    folder: str | os.PathLike[str],
+    folder: str | os.PathLike[str] | Folder,
     *,
+    store: str | None = None,
     api_key: str | None = None,
     device: str = "auto",
     read_key: str | None = None,
@@ -64,7 +66,8 @@ def create_app(
     """Load a model and return the ASGI app that serves it. During its lifespan, the app follows the folder.
 
     Args:
-        folder: A saved model.
+        folder: A saved model, as a path or a URL.
+        store: The PostgreSQL database of a shared model's record. Unset, it is `$TRIEREC_STORE`.
         api_key: If given, every route with data needs it, as a bearer token or in `X-API-Key`.
         device: `auto` or `cpu`, which are the same here; `cuda`; or one GPU of several, such as `cuda:1`.
         read_key: A second key, which only gets lists that name no user, with public columns.
@@ -80,7 +83,7 @@ def create_app(
         TrieRecError: The folder holds no working model, or a key, an origin, a column or the experiment is faulty.
     """
     access = Access(api_key, read_key, token_secret, cors, unsafe_no_key)
-    live = LiveModel(as_folder(folder, "folder"), device, shared)
+    live = LiveModel(locate(folder, store, "folder"), device, shared)
     names = [public_columns] if isinstance(public_columns, str) else public_columns
     public_columns = [VisibleColumns(live.current.responder.predictor).find(name) for name in names]
     require(isinstance(keep_shown, int | float) and keep_shown >= 0, "keep_shown", keep_shown, "0 or more days")

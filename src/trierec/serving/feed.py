@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from trierec.data.attributes import NO_ATTRIBUTES
 from trierec.data.events import NO_EVENTS
-from trierec.errors import StorageError, TrieRecError
+from trierec.errors import MovedError, StorageError, TrieRecError
 from trierec.model import intake
 from trierec.model.shop import Observed, Shop
 from trierec.record.changes import Change
@@ -18,9 +18,10 @@ from trierec.record.journal import Journal
 from trierec.record.overlap import overlap
 from trierec.record.people import People
 from trierec.serving.responder import Responder
-from trierec.storage.folder import CONFIG, has_histories, read_config
+from trierec.storage.folder import has_histories, has_model, read_config, stamp
 from trierec.storage.home import Home
 from trierec.storage.maintenance import record_of
+from trierec.storage.shared import SharedFolder
 
 logger = logging.getLogger(__name__)
 
@@ -88,10 +89,7 @@ class Feed:
         shared = changes if self.durable else [_impersonal(each) for each in changes]
         if shared := [each for each in shared if each]:
             self.journal.append(shared)
-            # Checked after the write: a save without histories that comes later scrubs the journal itself.
-            if self.durable and self._has_lost_histories():
-                self.journal.scrub(shared[-1].token)
-                raise StorageError("The model is being replaced by one without histories. Send the request again.")
+            self._confirm(shared)
         observed = self.read_journal({each.token for each in shared}) if shared else {}
         for change in () if self.durable else (each for each in changes if each.is_personal):
             (own,) = self._take(
@@ -112,11 +110,12 @@ class Feed:
 
     def succeed(self, old: "Feed") -> None:
         """Take over the live facts that only the last model has: in memory, or in a folder that was replaced."""
-        is_saved = old.journal == self.journal and old.home.checksum.startswith(tuple(self.home.follows))
+        follows = isinstance(self.home.folder, SharedFolder) or old.home.checksum.startswith(tuple(self.home.follows))
+        is_saved = old.journal == self.journal and follows
         if is_saved and old.durable:
             return
         theirs = old.shop.record
-        if old.journal != self.journal and (old.home.folder / CONFIG).exists():
+        if old.journal != self.journal and has_model(old.home.folder):
             theirs = theirs.joined(record_of(old.home.folder), replacing=False)
         events = pa.concat_tables([NO_EVENTS, *(each.table() for each in theirs.live)])
         if not self.durable and self.home.version != old.home.version:
@@ -138,16 +137,25 @@ class Feed:
             self.responder = self.responder.following(self.shop.model)
         return outcomes
 
-    def _has_lost_histories(self) -> bool:
+    def _confirm(self, written: Sequence[Change]) -> None:
+        """Take some changes back if the journal is no longer the place for them.
+
+        That is checked after the write, since a later move copies the journal and a later save scrubs it.
+        """
         try:
-            stat = (self.journal.folder / CONFIG).stat()
-            if (found := (stat.st_ino, stat.st_mtime_ns, stat.st_size)) != self._config_checked:
-                if not has_histories(read_config(self.journal.folder)):
-                    return True
-                self._config_checked = found
+            if (found := stamp(self.journal.folder)) == self._config_checked:
+                return
+            has_lost_histories = not has_histories(read_config(self.journal.folder)) and self.durable
+        except MovedError:
+            self.journal.withdraw(written)
+            raise
         except (OSError, TrieRecError):
             logger.debug("The folder is damaged or being copied. Its journal is used all the same.")
-        return False
+            return
+        if has_lost_histories:
+            self.journal.scrub(written[-1].token)
+            raise StorageError("The model is being replaced by one without histories. Send the request again.")
+        self._config_checked = found
 
     def _receipt(self, change: Change, dropped: int, observed: dict[str, Observed]) -> Receipt:
         # A change that is not among them has been folded into the folder already, whose model is about to be served.

@@ -5,13 +5,11 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-
-from safetensors.numpy import load_file
 
 from trierec.errors import StorageError, TrieRecError
 from trierec.memory import return_freed_memory
@@ -22,9 +20,10 @@ from trierec.serving.feed import Feed, Receipt
 from trierec.serving.responder import Responder
 from trierec.serving.upkeep import Upkeep
 from trierec.storage import maintenance
-from trierec.storage.folder import read_config
+from trierec.storage.folder import read_config, stamp
 from trierec.storage.home import open_shop
-from trierec.storage.mapping import mapped, shared_numbers
+from trierec.storage.mapping import mapped, read_weights, shared_numbers
+from trierec.storage.shared import Folder, SharedFolder, locate
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +33,9 @@ RETRY_SECONDS = 60.0
 """An update that failed is tried again as soon as a file changes, and otherwise after this long."""
 
 KEEP_UP_SECONDS = 0.05
+
+GATHER_SECONDS, RECONNECT_SECONDS = 0.02, 0.2
+"""The pauses after reading what other hosts have written, so that a stream comes in batches, and after a failure."""
 
 SHUTDOWN_SECONDS = 15.0
 """A server that stops waits this long for its journal to be folded in, so that the next start is quick."""
@@ -71,15 +73,15 @@ class LiveModel:
         swaps: The updates that were loaded; `failures` counts the attempts that failed.
     """
 
-    def __init__(self, folder: Path, device: str, shared: Path | None = None, number: int | None = None) -> None:
-        self.folder, self.device, self._number = folder, _pick(device), number
-        self._read = load_file if shared is None else partial(mapped, shared)
+    def __init__(self, folder: Folder, device: str, shared: Path | None = None, number: int | None = None) -> None:
+        self.folder, self.device, self._number = locate(folder), _pick(device), number
+        self._read = read_weights if shared is None else partial(mapped, shared)
         self.error: str | None = None
         self.journal_error: str | None = None
         self._feeding, self._following = threading.Lock(), threading.Lock()
         self._writes = None if shared is None else shared_numbers(shared, 1)
         self._seen = [0]
-        self._upkeep = Upkeep(folder, self.refresh)
+        self._upkeep = Upkeep(self.folder, self.refresh)
         self.current = self._load()
         self.swaps = self.failures = 0
         self._failed_on: object = None
@@ -88,13 +90,15 @@ class LiveModel:
     def take(self, requests: Sequence[Sequence[dict[str, Any]]]) -> list[Receipt | TrieRecError]:
         """Journal and observe the events of some requests. A swap comes wholly before that, or after."""
         self.keep_up()
+        if self._is_cut_off:
+            return [StorageError(self.journal_error)] * len(requests)
         with self._writing():
             return self.current.feed.take(requests)
 
     def keep_up(self) -> None:
         """Take in what another worker has just journalled, unless this one is busy with a long change."""
         latest = self._seen if self._writes is None else self._writes.tolist()
-        if latest != self._seen and self._feeding.acquire(timeout=KEEP_UP_SECONDS):
+        if latest != self._seen and self._may_read():
             try:
                 self._read_journal(self.current.feed)
                 self._seen = latest
@@ -107,7 +111,7 @@ class LiveModel:
 
     def abreast_of(self, other: Loaded) -> Loaded:
         """Return the current model once it has the events that another has, unless it is busy with a long change."""
-        if self.current.feed.home.mark != other.feed.home.mark and self._feeding.acquire(timeout=KEEP_UP_SECONDS):
+        if self.current.feed.home.mark != other.feed.home.mark and self._may_read():
             try:
                 self._read_journal(self.current.feed)
             finally:
@@ -116,6 +120,8 @@ class LiveModel:
 
     def change(self, make: Callable[[Feed], T]) -> T:
         """Change the record through the feed, once it has all that other servers have written."""
+        if self._is_cut_off:
+            raise StorageError(self.journal_error)
         with self._writing():
             self._read_journal(self.current.feed)
             return make(self.current.feed)
@@ -143,10 +149,19 @@ class LiveModel:
 
     def refresh(self) -> None:
         """Load the folder's model if it has changed, and other servers' events. The old model answers meanwhile."""
+        if self._is_cut_off:
+            self._follow_journal()
         with self._following:
             self._follow_model()
-        with self._feeding:
-            self._read_journal(self.current.feed)
+        self._follow_journal()
+
+    @property
+    def _is_cut_off(self) -> bool:
+        """Whether the database is away. Each attempt may then take seconds, so only the background makes any."""
+        return self.journal_error is not None and isinstance(self.folder, SharedFolder)
+
+    def _may_read(self) -> bool:
+        return not self._is_cut_off and self._feeding.acquire(timeout=KEEP_UP_SECONDS)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -160,6 +175,8 @@ class LiveModel:
         self.tend()
 
     def _follow_model(self) -> None:
+        if self._is_cut_off:
+            return
         listing = self._listing()
         if listing == self._failed_on and time.monotonic() < self._retry_at:
             return
@@ -173,8 +190,12 @@ class LiveModel:
                 logger.info("Now serving version %s.", self.current.version)
             self.error = self._failed_on = None
         except Exception as error:
+            if isinstance(error, StorageError) and isinstance(self.folder, SharedFolder):
+                if str(error) != self.error:
+                    logger.warning("Still serving version %s. %s", self.current.version, error)
+                self.error = str(error)
             # While files are still being copied in, it is too early to call the update damaged.
-            if self._listing() == listing:
+            elif self._listing() == listing:
                 self.error = str(error) if isinstance(error, TrieRecError) else f"{type(error).__name__}: {error}"
                 self.failures += 1
                 self._failed_on, self._retry_at = listing, time.monotonic() + RETRY_SECONDS
@@ -191,14 +212,31 @@ class LiveModel:
                 _logged(self.refresh)
                 self.tend()
 
-        thread = threading.Thread(target=watch, name="trierec-watch")
-        thread.start()
+        threads = [threading.Thread(target=watch, name="trierec-watch")]
+        if isinstance(self.folder, SharedFolder):
+            threads.append(threading.Thread(target=self._listen, args=(self.folder, stop), name="trierec-listen"))
+        for thread in threads:
+            thread.start()
         try:
             yield
         finally:
             stop.set()
-            thread.join()
+            for thread in threads:
+                thread.join()
             self.tend(SHUTDOWN_SECONDS, stopping=True)
+
+    def _listen(self, folder: SharedFolder, stop: threading.Event) -> None:
+        """Read the journal as soon as the database says that it has grown."""
+        while not stop.is_set():
+            with suppress(StorageError), folder.store.listening() as wait:
+                while not stop.wait(GATHER_SECONDS):
+                    _logged(self._follow_journal)
+                    wait(POLL_SECONDS)
+            stop.wait(RECONNECT_SECONDS)
+
+    def _follow_journal(self) -> None:
+        with self._feeding:
+            self._read_journal(self.current.feed)
 
     def _load(self) -> Loaded:
         feed = Feed(*open_shop(self.folder.resolve(), self.device, self._read, serving=True, number=self._number))
@@ -213,6 +251,8 @@ class LiveModel:
             if self._number is None:
                 loaded.feed.succeed(self.current.feed)
             self._read_journal(loaded.feed)
+            if self._is_cut_off:  # The old model has changes that this one lacks.
+                raise StorageError(self.journal_error)
             self.current = loaded
 
     def _read_journal(self, feed: Feed) -> None:
@@ -224,14 +264,16 @@ class LiveModel:
                 logger.warning("Answering without the journal's newer events. %s", error)
             self.journal_error = str(error)
 
-    def _listing(self) -> dict[str, tuple[int, int]]:
+    def _listing(self) -> object:
         try:
+            if isinstance(self.folder, SharedFolder):
+                return stamp(self.folder)
             stats = {
                 path.name: path.stat()
                 for path in self.folder.iterdir()
                 if not path.name.startswith((".", *JOURNAL_FILES))
             }
-        except OSError:
+        except (OSError, StorageError):
             return {}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 

@@ -29,6 +29,7 @@ from trierec.serving.access import is_loopback
 from trierec.serving.app import create_app
 from trierec.serving.metrics import count_across_processes
 from trierec.storage.folder import has_histories, read_config
+from trierec.storage.shared import Folder
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +128,7 @@ class _Workers(Multiprocess):
 
 
 def run(
-    folder: Path, listener: socket.socket, threads: int | None, drain: float, workers: int = 1, **options: Any
+    folder: Folder, listener: socket.socket, threads: int | None, drain: float, workers: int = 1, **options: Any
 ) -> None:
     """Serve a model until the process is told to stop. Requests in progress are answered first.
 
@@ -147,7 +148,7 @@ def run(
 
         uvicorn.Server(uvicorn.Config(started, factory=True, http=TimedProtocol, **_UVICORN)).run([listener])
         return
-    if not has_histories(read_config(folder.expanduser())):
+    if not has_histories(read_config(folder)):
         logger.warning("This model has no histories, so an event is known only to the worker that took it in.")
     with tempfile.TemporaryDirectory(prefix="trierec-") as shared:
         start = partial(_start_worker, folder, threads or 1, drain, options | {"shared": Path(shared)})
@@ -157,7 +158,7 @@ def run(
         supervisor.run()
 
 
-def _start_worker(folder: Path, threads: int, drain: float, options: dict[str, Any]) -> FastAPI:
+def _start_worker(folder: Folder, threads: int, drain: float, options: dict[str, Any]) -> FastAPI:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("trierec").setLevel(logging.INFO)
     threading.Thread(target=_stop_with_supervisor, args=(options["shared"],), daemon=True).start()
@@ -195,7 +196,7 @@ def _drain_first(app: FastAPI, seconds: float) -> None:
         signal.signal(number, handle)
 
 
-def _load(folder: Path, threads: int | None, options: dict[str, Any]) -> FastAPI:
+def _load(folder: Folder, threads: int | None, options: dict[str, Any]) -> FastAPI:
     # PyTorch reads this if it is ever loaded. Its threads spin while they wait, so a core is left for the event loop.
     count = threads or min(max(int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1) - 1, 1), MOST_THREADS)
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(count)

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from starlette.datastructures import Headers
 
 from trierec.data.context import LONGEST_VALUE
-from trierec.errors import TrieRecError, suggest
+from trierec.errors import StorageError, TrieRecError, suggest
 
 MOST_BYTES = 1_048_576
 
@@ -50,6 +50,8 @@ class JsonRoute(APIRoute):
             except RequestValidationError as error:
                 kind: Any = self.body_field and self.body_field.field_info.annotation
                 raise HTTPException(422, _first_fault(error.errors(), kind or BaseModel)) from None
+            except StorageError as error:
+                raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
             except TrieRecError as error:
                 raise HTTPException(422, str(error)) from None
             except Full:

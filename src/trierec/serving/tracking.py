@@ -264,7 +264,7 @@ class Tracker:
         """Follow a link to another folder, which takes over what the last one has unless it has its own."""
         old, self._shown, self._tidied = self._shown, new, 0.0
         with folders.locked(new.folder):
-            if self.is_recording and not new.size():
+            if self.is_recording and not new.engine.exists():
                 old.copy_to(new.folder)
                 new.erase(self._erased())
 

@@ -9,13 +9,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from trierec.record.journal import Journal
 from trierec.storage import folder as folders
 from trierec.storage.home import open_shop, save_shop
+from trierec.storage.shared import Folder
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Upkeep:
         done: Called after each round that went well.
     """
 
-    def __init__(self, folder: Path, done: Callable[[], None]) -> None:
+    def __init__(self, folder: Folder, done: Callable[[], None]) -> None:
         self._folder, self._done = folder, done
         self._lock, self._idle, self._wanted, self._retry_at = threading.Lock(), threading.Event(), "", 0.0
         self._idle.set()
@@ -46,8 +46,8 @@ class Upkeep:
     def _run(self) -> None:
         try:
             folder = self._folder.resolve()
-            Journal(folder).check_writable()
-            with suppress(Timeout), FileLock(folder / folders.UPKEEP).acquire(timeout=RETRY_SECONDS):
+            Journal(folder).engine.check_writable()
+            with suppress(Timeout), folders.turn(folder, folders.UPKEEP, RETRY_SECONDS):
                 _fold(folder, self._wanted)
             self._done()
         except Exception as error:
@@ -57,7 +57,7 @@ class Upkeep:
             self._idle.set()
 
 
-def _fold(folder: Path, version: str) -> None:
+def _fold(folder: Folder, version: str) -> None:
     """Save the folder's model with all that it has read, unless another process gets there first."""
     if not folders.read_config(folder)["checksum"].startswith(version):
         return

@@ -26,6 +26,7 @@ from trierec.scorers.catalogue import as_array
 from trierec.storage.folder import Config, verified
 from trierec.storage.migrated_facts import migrated_trial
 from trierec.storage.migrations import migrated_version
+from trierec.storage.shared import Folder
 
 Files = dict[str, Callable[[Path], object]]
 """What writes each file, by its plain name."""
@@ -59,7 +60,7 @@ def encode(model: Model, histories: bool) -> tuple[Config, Files]:
     return config, files | (trial_files(model.trial) if histories and model.trial is not None else {})
 
 
-def decode(folder: Path, config: Config, record: Record, device: Device, read: Callable[[Path], Arrays]) -> Model:
+def decode(folder: Folder, config: Config, record: Record, device: Device, read: Callable[[Path], Arrays]) -> Model:
     """Return a version's model as it was saved, with the histories of a record.
 
     Args:
@@ -87,7 +88,7 @@ def decode(folder: Path, config: Config, record: Record, device: Device, read: C
     )
 
 
-def read_trial(folder: Path, config: Config) -> Trial | None:
+def read_trial(folder: Folder, config: Config) -> Trial | None:
     """Return what a version holds about individual users, if anything."""
     if "events.parquet" in config["files"]:
         return migrated_trial(folder, config)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from trierec.errors import TrieRecError
-from trierec.files import replacing
 from trierec.record.changes import Change, Import, Listing
 from trierec.record.journal import Journal
 from trierec.record.people import People
@@ -20,6 +19,7 @@ from trierec.storage.codec import PERSONAL, read_trial, trial_files, write_json
 from trierec.storage.folder import Config
 from trierec.storage.migrated_facts import OLD_FILES, migrated_record
 from trierec.storage.migrations import migrated_figures
+from trierec.storage.shared import Folder
 
 REMEMBERED_SAVES = 20
 """A config names this many of those before it, so that a server can tell a save from a folder that was copied in."""
@@ -35,14 +35,14 @@ class Contents:
         tail: The journal's changes that those lack.
     """
 
-    folder: Path
+    folder: Folder
     config: Config
     versions: list[Config]
     record: Record
     tail: list[Change]
 
     @classmethod
-    def of(cls, folder: Path, config: Config, journal: bool = True) -> Self:
+    def of(cls, folder: Folder, config: Config, journal: bool = True) -> Self:
         """Read a folder, within `folder.read` or under its lock.
 
         Args:
@@ -75,7 +75,7 @@ def digest(record: Record) -> str:
     return hashlib.sha256(json.dumps(_encode(record)[0]).encode()).hexdigest()[:16]
 
 
-def publish(folder: Path, drafts: Path, versions: Sequence[Config], record: Record, mark: str | None) -> Config:
+def publish(folder: Folder, drafts: Path, versions: Sequence[Config], record: Record, mark: str | None) -> Config:
     """Make some versions and a record the folder's, within `folder.drafting`, and return its new config.
 
     Whoever the record has erased is taken out of every version, of the journal and of what was shown.
@@ -83,11 +83,11 @@ def publish(folder: Path, drafts: Path, versions: Sequence[Config], record: Reco
     Args:
         mark: The token of the journal's last row that the record has.
     """
-    before = folders.read_config(folder) if (folder / folders.CONFIG).exists() else {}
+    before = folders.read_config(folder) if folders.has_model(folder) else {}
     entry, segments = _encode(record)
     for name, segment in segments.items():
         if name not in before.get("record", {}).get("files", ()):
-            with replacing(folder / name, drafts) as draft:
+            with folders.writing(folder, name, drafts) as draft:
                 draft.write_bytes(segment.data)
     erased = hashlib.sha256(json.dumps(record.people.erasures, sort_keys=True).encode()).hexdigest()[:16]
     is_purged = before.get("record", {}).get("erased") == erased
@@ -107,7 +107,7 @@ def publish(folder: Path, drafts: Path, versions: Sequence[Config], record: Reco
     return config
 
 
-def people_of(folder: Path, config: Config) -> People:
+def people_of(folder: Folder, config: Config) -> People:
     """Return the merges and erasures in a folder's files, without reading its events."""
     if "record" not in config:
         return People()
@@ -123,7 +123,7 @@ def without_histories(version: Config) -> Config:
     }
 
 
-def _purged(folder: Path, drafts: Path, version: Config, record: Record) -> Config:
+def _purged(folder: Folder, drafts: Path, version: Config, record: Record) -> Config:
     """Return a version without erased users, and without the copy of the events that the earlier formats gave it."""
     files, is_old = {}, version["format"] < folders.FORMAT
     if (trial := read_trial(folder, version)) is not None and (
@@ -167,7 +167,7 @@ def _encode(record: Record) -> tuple[Config, dict[str, Segment]]:
     return entry | attributes(record), segments
 
 
-def _decode(folder: Path, entry: Config) -> Record:
+def _decode(folder: Folder, entry: Config) -> Record:
     segments = {name: Segment(path.read_bytes()) for name, path in folders.verified(folder, entry).items()}
 
     def listings(entries: list[dict[str, Any]]) -> tuple[Listing, ...]:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from safetensors.numpy import load_file
-
 from trierec.errors import StorageError, TrieRecError
 from trierec.kernels.layers import Arrays
 from trierec.model.shop import Shop
@@ -20,6 +18,8 @@ from trierec.storage import codec, facts
 from trierec.storage import folder as folders
 from trierec.storage.facts import Contents
 from trierec.storage.folder import Config
+from trierec.storage.mapping import read_weights
+from trierec.storage.shared import Folder
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Home:
         follows: How the checksums of the folder's last saves begin.
     """
 
-    folder: Path
+    folder: Folder
     checksum: str
     version: Config
     mark: str | None
@@ -48,9 +48,9 @@ class Home:
 
 
 def open_shop(
-    folder: Path,
+    folder: Folder,
     device: Device,
-    read: Callable[[Path], Arrays] = load_file,
+    read: Callable[[Path], Arrays] = read_weights,
     serving: bool = False,
     number: int | None = None,
 ) -> tuple[Shop, Home]:
@@ -88,7 +88,7 @@ def open_shop(
 
 def refreshed(shop: Shop, home: Home) -> tuple[Shop, Home]:
     """Return a shop that has also what others have added to its folder. The given one may change too."""
-    if not (home.folder / folders.CONFIG).exists():
+    if not folders.has_model(home.folder):
         return shop, home
 
     def decode(config: Config) -> tuple[Shop, Home]:
@@ -106,7 +106,7 @@ def refreshed(shop: Shop, home: Home) -> tuple[Shop, Home]:
 
 
 def save_shop(
-    shop: Shop, home: Home | None, folder: Path, cause: str | None, histories: bool = True, erase: bool = False
+    shop: Shop, home: Home | None, folder: Folder, cause: str | None, histories: bool = True, erase: bool = False
 ) -> tuple[Shop, Home]:
     """Save a shop, and return it as it is in that folder, which keeps every fact that it had.
 
@@ -119,12 +119,13 @@ def save_shop(
         TrieRecError: The save would undo another writer's new weights, or erase histories unasked.
     """
     folders.check_target(folder)
-    folder.mkdir(parents=True, exist_ok=True)
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
     folder, histories = folder.resolve(), histories and shop.model.trial is not None
     if home is not None and home.folder != folder:
         shop, home = refreshed(shop.copy(), home)[0] if home.loaded else shop, None
     with folders.drafting(folder) as drafts:
-        config = folders.read_config(folder) if (folder / folders.CONFIG).exists() else None
+        config = folders.read_config(folder) if folders.has_model(folder) else None
         earlier, mark = [] if config is None else folders.kept(config), None
         if not (histories or erase):
             check_erasable(folder)
@@ -165,11 +166,9 @@ def save_shop(
     return shop, Home(folder, config["checksum"], version, mark, home is not None and home.loaded)
 
 
-def check_erasable(folder: Path) -> None:
+def check_erasable(folder: Folder) -> None:
     """Refuse to save a model without histories over one that has them."""
-    if (folder / folders.CONFIG).exists() and any(
-        map(folders.has_histories, folders.kept(folders.read_config(folder)))
-    ):
+    if folders.has_model(folder) and any(map(folders.has_histories, folders.kept(folders.read_config(folder)))):
         raise TrieRecError(
             f"{folder} holds customers' histories, and a model without histories would erase them for good. Save it to "
             "another folder, or agree with --erase-histories (in Python, erase_histories=True)."

@@ -1,31 +1,25 @@
-"""What is done to a folder without loading its model: restoring, setting imports aside, erasing and backing up.
+"""What is done to a folder without loading its model: restoring, setting imports aside and erasing.
 
 After a change here the current version is behind its record, so the next load counts afresh.
 """
 
-import os
-import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from pathlib import Path
 
 import pandas as pd
 
 from trierec.errors import TrieRecError
-from trierec.files import flush
 from trierec.model.histories import has_users_weights
 from trierec.model.intake import check_forgettable, erasure
 from trierec.record.journal import Journal
 from trierec.record.record import Record
-from trierec.record.shown import Shown
 from trierec.storage import facts
 from trierec.storage import folder as folders
-from trierec.storage.codec import write_json
 from trierec.storage.facts import Contents
 from trierec.storage.folder import Config
 from trierec.storage.migrations import cause_of, kinds_of
+from trierec.storage.shared import Folder
 
 
 @dataclass(frozen=True)
@@ -47,13 +41,13 @@ class Version:
         return f"version {self.number} ({self.cause}{f', saved {self.saved}' if self.saved else ''})"
 
 
-def versions(folder: Path) -> list[Version]:
+def versions(folder: Folder) -> list[Version]:
     """Return the versions that a folder keeps, the last saved first."""
     kept = folders.kept(folders.read_config(folder))
     return sorted((_version(each, each is kept[0]) for each in kept), key=lambda each: -each.number)
 
 
-def restore(folder: Path, number: int | None = None) -> str:
+def restore(folder: Folder, number: int | None = None) -> str:
     """Make an earlier version the current one, and say what was done. No version is deleted, and no fact changes.
 
     Args:
@@ -85,24 +79,24 @@ def restore(folder: Path, number: int | None = None) -> str:
     )
 
 
-def record_of(folder: Path) -> Record:
+def record_of(folder: Folder) -> Record:
     """Return all facts of a folder."""
     return folders.read(folder, lambda config: Contents.of(folder, config)).whole
 
 
-def imports(folder: Path) -> pd.DataFrame:
+def imports(folder: Folder) -> pd.DataFrame:
     """Return a row for each import of a folder, the newest first."""
     rows = [(each.name, each.time, each.source, each.events.rows, each.set_aside) for each in record_of(folder).imports]
     table = pd.DataFrame(rows[::-1], columns=["name", "imported", "source", "events", "set_aside"])
     return table.assign(imported=pd.to_datetime(table["imported"].round(), unit="s", utc=True))
 
 
-def set_aside(folder: Path, name: str, aside: bool) -> None:
+def set_aside(folder: Folder, name: str, aside: bool) -> None:
     """Leave an import out of everything, or bring it back."""
     _edit(folder, lambda contents: contents.whole.setting_aside(name, aside))
 
 
-def forget(folder: Path, ids: Sequence) -> bool:
+def forget(folder: Folder, ids: Sequence) -> bool:
     """Erase some users from a folder, and tell whether it knew any of them."""
     with folders.changing(folder):
         contents = Contents.of(folder, folders.read_config(folder))
@@ -114,7 +108,7 @@ def forget(folder: Path, ids: Sequence) -> bool:
     return known
 
 
-def purge(folder: Path, patience: float | None = None) -> bool:
+def purge(folder: Folder, patience: float | None = None) -> bool:
     """Move the journal into a folder's files, without what its erasures bar. Tell whether those had anything to lose.
 
     Args:
@@ -128,41 +122,7 @@ def _events_in(record: Record) -> int:
     return sum(each.rows for each in (*record.live, *(batch.events for batch in record.imports)))
 
 
-def backup(folder: Path, out: Path) -> None:
-    """Copy a folder, even while it is served or updated. The copy has all that was acknowledged before it began.
-
-    Raises:
-        TrieRecError: `out` exists and is not an empty folder.
-    """
-    folders.read_config(folder)
-    if os.path.lexists(out) and not (out.is_dir() and not os.listdir(out)):
-        raise TrieRecError(f"{out} exists and is not an empty folder, so it is left alone. Name a new folder.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".trierec-", dir=out.parent) as drafts:
-        (draft := Path(drafts) / "copy").mkdir()
-        # The journal comes first: any row that is dropped from it later is in the files that are copied later.
-        Journal(folder).copy_to(draft)
-        Shown(folder).copy_to(draft)
-
-        def copy(config: Config) -> None:
-            for owner in (*folders.kept(config), config.get("record", {"files": {}})):
-                for path in folders.verified(folder, owner).values():
-                    shutil.copy(path, draft)
-            write_json(config, draft / folders.CONFIG)
-
-        folders.read(folder, copy)
-        # Somebody may have been erased between the copies.
-        copied = folders.read_config(draft)
-        Shown(draft).erase(facts.people_of(draft, copied) if folders.has_histories(copied) else None)
-        folders.sweep(draft)
-        for path in (*draft.iterdir(), draft):
-            flush(path)
-        if out.exists():
-            out.rmdir()
-        os.replace(draft, out)
-
-
-def _edit(folder: Path, edit: Callable[[Contents], Record], patience: float | None = None) -> tuple[Contents, Record]:
+def _edit(folder: Folder, edit: Callable[[Contents], Record], patience: float | None = None) -> tuple[Contents, Record]:
     with folders.changing(folder, patience), folders.drafting(folder) as drafts:
         contents = Contents.of(folder, folders.read_config(folder))
         facts.publish(folder, drafts, contents.versions, record := edit(contents), contents.mark)

@@ -1,6 +1,7 @@
 """Weights that several processes share, by mapping one copy of their file into memory."""
 
 import errno
+import io
 import json
 import os
 import shutil
@@ -11,9 +12,11 @@ from typing import IO
 
 import numpy as np
 from filelock import FileLock
+from safetensors.numpy import load, load_file
 
 from trierec.errors import TrieRecError
 from trierec.kernels.layers import Arrays
+from trierec.storage.shared import Fetched
 
 _TYPES = {
     "F64": "f8",
@@ -32,7 +35,12 @@ _held: dict[Path, IO[bytes]] = {}
 """By place, the copy that this process offers to the others."""
 
 
-def mapped(place: Path, path: Path) -> Arrays:
+def read_weights(file: Path | Fetched) -> Arrays:
+    """Return the arrays of a file of weights, for this process alone."""
+    return load_file(file) if isinstance(file, Path) else load(file.data)
+
+
+def mapped(place: Path, path: Path | Fetched) -> Arrays:
     """Return the arrays of a file of weights as views of a copy, which the processes that name one `place` share.
 
     The file itself is not mapped, since the process would crash if someone wrote over it. The copy has no name, so
@@ -42,8 +50,8 @@ def mapped(place: Path, path: Path) -> Arrays:
     Raises:
         TrieRecError: The temporary folder has no room for the copy.
     """
-    note, stat = place / "weights.json", path.stat()
-    source = [str(path), stat.st_size, stat.st_mtime_ns]
+    note, size = place / "weights.json", path.stat().st_size if isinstance(path, Path) else len(path.data)
+    source = [str(path), size, path.stat().st_mtime_ns] if isinstance(path, Path) else [path.name]
     with FileLock(place / "lock"):
         try:
             copy = _offered(note, source) or _copied(path)
@@ -57,7 +65,7 @@ def mapped(place: Path, path: Path) -> Arrays:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
             raise TrieRecError(
-                f"The temporary folder {tempfile.gettempdir()} has no room for the {stat.st_size / 1e6:,.0f} MB of "
+                f"The temporary folder {tempfile.gettempdir()} has no room for the {size / 1e6:,.0f} MB of "
                 "weights that the workers share. Free some, or set TMPDIR to another folder."
             ) from None
         if (earlier := _held.get(place)) is not None:
@@ -88,9 +96,9 @@ def _offered(note: Path, source: list) -> IO[bytes] | None:
     return None
 
 
-def _copied(path: Path) -> IO[bytes]:
+def _copied(path: Path | Fetched) -> IO[bytes]:
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with path.open("rb") as file:
+    with path.open("rb") if isinstance(path, Path) else io.BytesIO(path.data) as file:
         shutil.copyfileobj(file, copy)
     copy.flush()
     return copy

@@ -27,6 +27,7 @@ from trierec.record.keys import keys
 from trierec.record.record import Record
 from trierec.record.segments import Segment
 from trierec.storage.folder import Config, verified
+from trierec.storage.shared import Folder
 
 OLD_FILES = ("events.parquet", "pending.parquet")
 """The files in which a version had its events."""
@@ -34,7 +35,7 @@ OLD_FILES = ("events.parquet", "pending.parquet")
 _DRAWN_FROM_LOG = "Items are described by the log's columns"
 
 
-def migrated_trial(folder: Path, version: Config) -> Trial:
+def migrated_trial(folder: Folder, version: Config) -> Trial:
     """Return what a version's own copy of the events says about its training and its test."""
     tables = _Tables(folder, version)
     ids, split = tables.split()
@@ -42,7 +43,7 @@ def migrated_trial(folder: Path, version: Config) -> Trial:
     return Trial.of(ids[: len(split.sequences)], split, tables.read("ranked.parquet"), learned)
 
 
-def migrated_record(folder: Path, versions: list[Config]) -> tuple[Record, bool]:
+def migrated_record(folder: Folder, versions: list[Config]) -> tuple[Record, bool]:
     """Return the facts of a folder, and whether its journal has events that the current version has not counted.
 
     The current version gives the import that counts. Events that only an earlier one has become an import that is
@@ -76,7 +77,7 @@ def _saved(version: Config) -> float:
 class _Tables:
     """The files of one version."""
 
-    def __init__(self, folder: Path, version: Config) -> None:
+    def __init__(self, folder: Folder, version: Config) -> None:
         self.folder, self.version = folder, version
         self.figures = json.loads(self.path("metrics.json").read_bytes())
         self.settings = DataSettings.model_validate(version["settings"]["data"])
