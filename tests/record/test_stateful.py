@@ -9,12 +9,13 @@ import pandas as pd
 import shops
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from trierec import Recommender
 from trierec.model import intake
 from trierec.serving.live import LiveModel
 from trierec.storage import maintenance
+from trierec.storage.shared import locate
 
 FIRST, CATALOGUE = shops.planted(users=8, items=10, length=4), shops.catalogue(10)
 USERS, ITEMS = ["u0", "u1", "visitor-a", "visitor-b"], CATALOGUE["item_id"].tolist()
@@ -40,10 +41,12 @@ def first_model():
 
 
 class Shop(RuleBasedStateMachine):
+    store = None
+
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp()) / "shop"
-        first_model().save(self.folder)
+        first_model().save(self.folder, store=self.store)
         self.server = LiveModel(self.folder, "cpu")
         self.imported, self.live = set(FIRST.itertuples(index=False, name=None)), set()
         self.prices, self.removed = dict(zip(ITEMS, CATALOGUE["price"], strict=True)), set()
@@ -99,7 +102,7 @@ class Shop(RuleBasedStateMachine):
         if way == "library":
             Recommender.load(self.folder).forget([user]).save(self.folder)
         else:
-            self.server.forget(user) if way == "server" else maintenance.forget(self.folder, [user])
+            self.server.forget(user) if way == "server" else maintenance.forget(locate(self.folder), [user])
         gone = {each for each in USERS if self.person(each) == self.person(user)}
         self.erased |= gone
         self.merged = {each: into for each, into in self.merged.items() if each not in gone}
@@ -127,7 +130,7 @@ class Shop(RuleBasedStateMachine):
     @precondition(lambda self: len(Recommender.versions(self.folder)) > 1)
     @rule()
     def restore(self):
-        maintenance.restore(self.folder)
+        maintenance.restore(locate(self.folder))
 
     @rule()
     def restart(self):
@@ -153,3 +156,9 @@ class Shop(RuleBasedStateMachine):
 
 TestShop = Shop.TestCase
 TestShop.settings = settings(max_examples=15, stateful_step_count=14)
+
+
+def test_the_same_holds_on_postgresql(postgres, monkeypatch):
+    monkeypatch.setenv("TRIEREC_STORE", postgres.url)
+    monkeypatch.setattr(Shop, "store", postgres.url)
+    run_state_machine_as_test(Shop, settings=settings(max_examples=4, stateful_step_count=14))
