@@ -85,7 +85,7 @@ def train(
         context.fail("--dry-run, --complete, --fresh and --force belong to an update. Name the model with --from.")
     if out is None:
         context.fail("Missing option '--out'.")
-    saving = {"histories": not no_histories, "erase_histories": erase_histories}
+    saving: dict[str, Any] = {"histories": not no_histories, "erase_histories": erase_histories}
     if out is not None and no_histories and not (erase_histories or dry_run):
         from trierec.storage.home import check_erasable
 
@@ -136,7 +136,7 @@ def _update(
     fixed: dict[str, Any],
     all_data: bool,
     fresh: bool | None,
-    saving: dict[str, bool],
+    saving: dict[str, Any],
     device: str,
 ) -> None:
     """Update a model and save it to `out`. Without `out`, it is a dry run."""

@@ -84,10 +84,8 @@ class Shown(Database[F]):
             lists = [each for each in answers if each.user is None or each.time > until[each.user]]
             views = [each for each in impressions if each.time > until[each.user]]
             # No event can have a longer ID, and PostgreSQL cannot index one of any length.
-            named = {
-                (each.user,) for each in (*lists, *views) if each.user is not None and len(each.user) <= LONGEST_ID
-            }
-            database.executemany(_ADD_USER, named)
+            named = {each.user for rows in (lists, views) for each in rows if each.user is not None}
+            database.executemany(_ADD_USER, [(each,) for each in named if len(each) <= LONGEST_ID])
             rows = [(*each[:-1], None if each.items is None else to_json(each.items).decode()) for each in lists]
             database.executemany(_ADD_ANSWER, rows)
             database.executemany(_ADD_IMPRESSION, views)
