@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 PASSWORD, IN_A_URL = "s3cr@t/word", "s3cr%40t%2Fword"
+HUB = "10.77.0.1"
 
 
 def free_ports(count):
@@ -35,8 +37,8 @@ def initdb():
 class Postgres:
     """A server for the length of a block. Unless it is `durable`, it does not wait for the disk."""
 
-    def __init__(self, host="127.0.0.1", durable=False, inside=()):
-        (port,), self._inside = free_ports(1), inside
+    def __init__(self, host="127.0.0.1", durable=False):
+        (port,) = free_ports(1)
         self.url = f"postgresql://shop:{IN_A_URL}@{host}:{port}/postgres"
         self._options = f"-h {host} -p {port} -c unix_socket_directories= {'' if durable else '-F'}"
         # PostgreSQL refuses to run as root.
@@ -65,6 +67,44 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [initdb().with_name(program), "-D", "data", *arguments]
         subprocess.run(command, cwd=self.folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
+
+
+class Network:
+    """Network namespaces for some hosts, and one for the `hub` that joins them. None has a way out."""
+
+    def __init__(self, name):
+        self.name = name
+
+    @classmethod
+    @contextmanager
+    def made(cls, hosts):
+        """Raises `OSError` or `CalledProcessError` where namespaces may not be made."""
+        self = cls(f"trierec-{secrets.token_hex(3)}")
+        with ExitStack() as made:
+            for host in ("hub", *range(hosts)):
+                subprocess.run(["ip", "netns", "add", name := f"{self.name}-{host}"], check=True)
+                made.callback(subprocess.run, ["ip", "netns", "delete", name])
+                if host == "hub":
+                    self._ip(host, "link add name eth0 address 02:00:00:00:00:01 type bridge")
+                else:
+                    self._ip("hub", f"link add name port{host} up master eth0 type veth peer name eth0 netns {name}")
+                self._ip(host, f"address add {self.address(host)}/24 dev eth0", "link set eth0 up", "link set lo up")
+            yield self
+
+    @staticmethod
+    def address(host):
+        return HUB if host == "hub" else f"10.77.0.{10 + host}"
+
+    def inside(self, host, command):
+        return ["ip", "netns", "exec", f"{self.name}-{host}", *command]
+
+    def plug(self, host, plugged):
+        """Mend a host's link or cut it. Its packets are then lost, and neither end is told."""
+        self._ip("hub", f"link set port{host} {'master eth0' if plugged else 'nomaster'}")
+
+    def _ip(self, host, *commands):
+        for each in commands:
+            subprocess.run(["ip", "-n", f"{self.name}-{host}", *each.split()], check=True)
 
 
 @contextmanager

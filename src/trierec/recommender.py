@@ -26,6 +26,7 @@ from trierec.progress import Progress, in_notebook
 from trierec.queries.methods import QueryMethods
 from trierec.queries.predictor import Predictor
 from trierec.queries.tables import health_table, semantic_id_table
+from trierec.queries.users import customers, everyone
 from trierec.record.changes import Change
 from trierec.record.record import Record
 from trierec.storage import copying, folder, maintenance
@@ -123,6 +124,12 @@ class Recommender(QueryMethods):
         return model.items[model.active].reset_index(drop=True)
 
     @property
+    def customers(self) -> pd.Series:
+        """The IDs of the users who get a list when `recommend` names nobody: all but guests and anonymous visitors."""
+        ids, events = everyone(self._ready)
+        return ids[customers(self._ready, ids, events)].reset_index(drop=True)
+
+    @property
     def summary(self) -> dict[str, Any]:
         """The counts and rates of the data, with the rows that were dropped and why."""
         return dict(self._trained.summary)
@@ -178,9 +185,11 @@ class Recommender(QueryMethods):
         changes = short_settings(epochs, minutes, keep_last, split) | ({"training.catch_up": True} if all_data else {})
         asked = override(self._asked, changes)
         log = read_first_log(interactions, items, asked, users)
-        if target is not None and folder.has_model(target):
-            log = without_erased(log, maintenance.record_of(target))
+        # Of several hosts, only the first needs to have the folder.
+        if target is not None and processes.from_leader(lambda: folder.has_model(target)):
+            log = without_erased(log, processes.from_leader(lambda: maintenance.record_of(target)))
         dataset, content = split_log(log, embeddings, semantic_ids, asked, self.seed)
+        processes.require_same_start(dataset, content, asked, self.seed, self.device)
         record = Record((first_import(log, dataset, content, asked, (interactions, items, users)),))
         del log
         logger.info("%s", describe_data(dataset.summary))

@@ -1,11 +1,14 @@
 import json
+import os
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 import shops
 import torch
+from services import Network
 
 from trierec import Recommender
 
@@ -33,3 +36,57 @@ def test_two_processes_train_the_model_that_one_does(tmp_path):
     weights = [model._trained.ensemble.generators["generator-vectors"].state_dict() for model in (one, two)]
     torch.testing.assert_close(*weights, rtol=0, atol=2e-3)
     assert two.recommend(k=1)["item_id"].equals(one.recommend(k=1)["item_id"])
+
+
+ON_EACH_HOST = """
+import json, sys
+import pandas as pd
+from trierec import Recommender, TrieRecError
+from trierec.training import processes
+
+def fit(log, vectors, seed=0):
+    model = Recommender(seed=seed, settings=json.loads(sys.argv[1]), device="cpu")
+    return model.fit(log, None, vectors, checkpoint="shop")
+
+with processes.joined("cpu"):
+    log, vectors, rank = pd.read_parquet("log.parquet"), pd.read_parquet("vectors.parquet"), processes.rank()
+    later, other = log.assign(timestamp=log["timestamp"] + rank), vectors.assign(embedding=vectors["embedding"] + rank)
+    for different in ((later, vectors), (log, other), (log, vectors, rank)):
+        try:
+            fit(*different)
+        except TrieRecError as error:
+            print(error)
+    fit(log, vectors).save("shop")
+"""
+
+
+def test_two_hosts_refuse_different_inputs_and_train_the_model_that_one_does(tmp_path):
+    log = shops.log_of([range(user % 30, user % 30 + 4 + user % 7) for user in range(90)])
+    settings, folders = SETTINGS | shops.ALONE | {"training.epochs": 1}, [tmp_path / "first", tmp_path / "second"]
+    for folder in folders:
+        folder.mkdir()
+        log.to_parquet(folder / "log.parquet")
+        shops.vectors().to_parquet(folder / "vectors.parquet")
+        (folder / "train.py").write_text(ON_EACH_HOST)
+    # Only the first host knows of this erasure.
+    Recommender(model="popularity").fit(log).forget(["u1"]).save(folders[0] / "shop")
+    with ExitStack() as running:
+        try:
+            network, hosts = running.enter_context(Network.made(2)), []
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip("Network namespaces cannot be made here")
+        for host, folder in enumerate(folders):
+            launch = ["--nnodes=2", f"--node-rank={host}", f"--master-addr={network.address(0)}", "--master-port=29500"]
+            command = [sys.executable, "-m", "torch.distributed.run", *launch, "train.py", json.dumps(settings)]
+            options = {"cwd": folder, "env": os.environ | {"GLOO_SOCKET_IFNAME": "eth0"}, "stdout": subprocess.PIPE}
+            hosts.append(running.enter_context(subprocess.Popen(network.inside(host, command), text=True, **options)))
+            running.callback(hosts[-1].terminate)
+        printed = [each.communicate(timeout=300)[0] for each in hosts]
+    assert [each.returncode for each in hosts] == [0, 0] and printed[0] == printed[1]
+    refusals = [f"Process 1 differs from the first in its {each}" for each in ("events", "catalogue", "seed")]
+    assert [line.partition(".")[0] for line in printed[0].splitlines()] == refusals
+
+    one = Recommender(settings=settings, device="cpu").fit(log[log["user_id"] != "u1"], None, shops.vectors())
+    losses = Recommender.load(folders[0] / "shop").training_log["loss"].tolist()
+    assert losses and losses == pytest.approx(one.training_log["loss"].tolist(), rel=1e-4)
+    assert not (folders[1] / "shop").exists()
