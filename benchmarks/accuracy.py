@@ -1,4 +1,4 @@
-"""Train and test models with `trierec train`, and compare them with their rivals.
+"""Train and test models with `trierec train` by leave-one-out, and compare them with their rivals.
 
     python benchmarks/accuracy.py train DATA WORK beauty default sasrec without-network --seed 0
     python benchmarks/accuracy.py compare WORK
@@ -29,10 +29,9 @@ RESULTS = HERE / "results" / "accuracy.json"
 PROTOCOLS = {"seen_dropped": True, "seen_kept": False}
 METRICS = ["recall@10", "ndcg@10"]
 ABLATIONS = {
-    "t5": ["model.light=false"],
     "without-network": ["ensemble.tries=[]"],
     "without-evidence": ["evidence.sources=[]", "ensemble.habits=false"],
-    "without-encodings": ["model.encodings=[]", "model.tre_cross_attention=false"],
+    "without-encodings": ["model.encodings=[]"],
     "flat-softmax": ["ensemble.tries=[]", "ensemble.dense=1"],
 }
 RIVALS = ("sasrec", "repeat", *ABLATIONS)
@@ -74,7 +73,7 @@ def train(args):
     for model in args.models:
         name = f"{args.data_set}.{model}.{args.seed}"
         folder, inputs = args.work.resolve() / name, DATA_SETS[args.data_set].split()
-        words = [*inputs, *choice(model), *assignments(args.set), "--seed", str(args.seed)]
+        words = [*inputs, *choice(model), *assignments(args.set), "--split", "leave-one-out", "--seed", str(args.seed)]
         command = [sys.executable, "-m", "trierec", "train", *(word.replace("{}", str(args.data)) for word in words)]
         started = time.perf_counter()
         with subprocess.Popen([*command, "--out", folder], cwd=HERE.parent) as process:

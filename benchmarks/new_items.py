@@ -5,6 +5,9 @@
 The folder holds `interactions.parquet` and `items.parquet`. The withheld items, chosen by a hash of their IDs, are in
 neither the log nor the catalogue that the model is trained on. Each user's target is their last event of the whole
 log. Both models get the same histories, without the withheld items, and seen items are dropped.
+
+Content neighbours get the same number of places in all: those of the pairs of a user and a withheld item with the
+highest content similarity.
 """
 
 import argparse
@@ -14,6 +17,7 @@ import platform
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -41,6 +45,23 @@ def top_ten(recommender, queries):
     return lists, labels.isin(lists.loc[hits, "user_id"])
 
 
+def by_content(recommender, queries, withheld):
+    """Return each query's content similarity to each withheld item, as the model's own evidence has it."""
+    index, content = recommender._trained.stock.index, recommender._trained.ensemble.scorers["content"].neighbours
+    histories = [index.find(each[-content.settings.history :]) for each in queries["history"]]
+    content.find(np.concatenate(histories))
+    return np.array([content.features(each, index.find(withheld))[:, 0] for each in histories])
+
+
+def neighbours_recall(recommender, new, others, withheld, share):
+    """Return the better recall of two ways to give a share of the places: by one threshold, or equally to all users."""
+    scores, usual = (by_content(recommender, each, withheld) for each in (new, others))
+    own = scores[np.arange(len(new)), pd.Index(withheld).get_indexer(new["target"])]
+    ranks, places = (scores > own[:, None]).sum(1), 10 * share
+    least = np.sort(np.sort(usual)[:, -10:], axis=None)[-max(round(places * len(others)), 1)]
+    return max(((own >= least) & (ranks < 10)).mean(), (places - ranks).clip(0, 1).mean())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -61,7 +82,8 @@ def main():
             parser.error(f"{args.model_folder} already has withheld items. Name a new folder.")
     else:
         # Catching up would train on the targets.
-        recommender = Recommender(args.preset, settings={"training.epochs": args.epochs, "training.catch_up": False})
+        settings = {"training.epochs": args.epochs, "training.catch_up": False, "search.test_users": 100}
+        recommender = Recommender(args.preset, settings=settings, split="leave-one-out")
         recommender.fit(log[~log["item_id"].isin(withheld)], items[~is_withheld])
         if args.model_folder:
             recommender.save(args.model_folder)
@@ -75,16 +97,18 @@ def main():
     recommender.add_items(items[is_withheld])
     seconds = time.perf_counter() - start
     lists, after = top_ten(recommender, others)
+    share = lists["item_id"].isin(withheld).mean()
     result = {
         "epochs": recommender.settings.training.epochs,
         "withheld_items": len(withheld),
         "new_targets": len(new),
         "new_recall@10": round(top_ten(recommender, new)[1].mean(), 4),
+        "content_neighbours_recall@10": round(neighbours_recall(recommender, new, others, withheld, share), 4),
         "other_targets": len(others),
         "other_recall@10_before": round(before.mean(), 4),
         "other_recall@10_after": round(after.mean(), 4),
         "share_lost": round(1 - after.mean() / before.mean(), 4),
-        "share_of_places": round(lists["item_id"].isin(withheld).mean(), 4),
+        "share_of_places": round(share, 4),
         "seconds_to_add": round(seconds, 1),
         "machine": {"processor": platform.machine(), "cores": os.cpu_count(), "threads": torch.get_num_threads()},
     }

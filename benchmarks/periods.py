@@ -1,14 +1,17 @@
-"""A model trained on the first nine tenths of a log, and the rest of that log, for replays of other requests."""
+"""A model trained on the first nine tenths of a log, and the rest of that log, for replays."""
 
 import argparse
 import logging
+import pickle
 import platform
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from trierec import Recommender
+from trierec.training import weigher
 
 BRIEF = {"training.epochs": 1, "evidence.replayed_events": 4000, "ensemble.validation_users": 1000}
 BRIEF |= {"search.test_users": 100, "training.validation_users": 100}
@@ -24,20 +27,27 @@ def arguments(description, results):
     return parser
 
 
-def trained(args, context=()):
-    """Return the model and the later events. Ties in time are shuffled."""
-    log = pd.read_parquet(args.data / "interactions.parquet").sample(frac=1, random_state=0)
+def periods(folder, validation=False):
+    """Return the first nine tenths of a log, and the rest. Ties in time are shuffled."""
+    log = pd.read_parquet(folder / "interactions.parquet").sample(frac=1, random_state=0)
     log = log.sort_values("timestamp", kind="stable", ignore_index=True)
-    log = log[: len(log) * 9 // 10] if args.validation else log
+    log = log[: len(log) * 9 // 10] if validation else log
+    return log[: len(log) * 9 // 10], log[len(log) * 9 // 10 :]
+
+
+def trained(args, context=(), settings=None, seed=0, users=None):
+    """Return the model and the later events. A model that is kept has the weighting's examples beside it."""
+    (earlier, later), items = periods(args.data, args.validation), args.data / "items.parquet"
     logging.getLogger("trierec").setLevel(logging.ERROR)
-    first, items = len(log) * 9 // 10, args.data / "items.parquet"
     if args.model and args.model.exists():
-        return Recommender.load(args.model), log[first:]
-    settings = (BRIEF if args.brief else {}) | {"data.context_columns": list(context)}
-    model = Recommender(settings=settings).fit(log[:first], items if items.exists() else None)
+        return Recommender.load(args.model), later
+    settings = (BRIEF if args.brief else {}) | {"data.context_columns": list(context)} | (settings or {})
+    with patch.object(weigher, "fit_weighting", wraps=weigher.fit_weighting) as learned:
+        model = Recommender(seed=seed, settings=settings).fit(earlier, items if items.exists() else None, users=users)
     if args.model:
         model.save(args.model)
-    return model, log[first:]
+        Path(f"{args.model}.examples").write_bytes(pickle.dumps(learned.call_args and learned.call_args.args[:2]))
+    return model, later
 
 
 def figures(ranks):

@@ -4,30 +4,41 @@
     python benchmarks/peers trierec DATA WORK beauty --minutes 2
     python benchmarks/peers trierec DATA WORK beauty
     python benchmarks/peers plot beauty
+    python benchmarks/peers replay DATA WORK tmall sasrec hstu trees --minutes 4
 
 DATA has a folder for each data set. `run` installs the peers into WORK. They learn from the training events, make their
 choices on validation, and see the validation event as history at test time. trierec's own metrics score their lists.
 A peer's minutes include starting up but no evaluation; trierec's are those of the whole command, test included.
+
+`replay` asks the requests of `benchmarks/replay.py`. `trees` needs `pip install lightgbm`, and uses the default model
+that is kept as WORK/NAME, which it trains if there is none.
 """
 
 import argparse
 import json
+import pickle
 import shlex
 import sys
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from environment import HERE, KEEP_FREED_MEMORY, install, machine, run_timed
 from export import export, read_dataset
 from figure import draw
+from timeline import export_replay
+from trees import with_trees
 
 import trierec
 from trierec.cli.options import gather_settings
 from trierec.evaluation.metrics import means
+from trierec.evaluation.replay import LIVE, replay_log
+from trierec.progress import silent
 
 sys.path.append(str(HERE.parent))
 from accuracy import DATA_SETS, METRICS, record
+from periods import periods, trained
 
 PEERS = ("sasrec", "hstu", "ease", "als", "knn")
 
@@ -63,7 +74,7 @@ def run(args):
 
 def run_trierec(args):
     budget = ["--minutes", f"{args.minutes:g}"] if args.minutes else []
-    name, words = " ".join(["trierec", *budget]), [*budget, "--seed", str(args.seed)]
+    name, words = " ".join(["trierec", *budget]), [*budget, "--split", "leave-one-out", "--seed", str(args.seed)]
     folder = args.work / f"{args.data_set}.trierec.{args.minutes or 'default'}"
     minutes = run_timed([sys.executable, "-m", "trierec", "train", *inputs(args), *words, "--out", folder], name)
     recommender = trierec.Recommender.load(folder)
@@ -76,6 +87,29 @@ def run_trierec(args):
         "points": [{"processor_minutes": minutes} | {each: round(float(figures[each]), 5) for each in METRICS}],
     }
     record(args.out, args.data_set, name, result)
+
+
+def replay(args):
+    data, folder = args.data / args.data_set, args.work / f"{args.data_set}.replay"
+    for name in args.peers:
+        if name == "trees":
+            kept = args.work / args.data_set
+            model, later = trained(argparse.Namespace(data=data, validation=False, brief=False, model=kept))
+            model = with_trees(model._trained, *pickle.loads(Path(f"{kept}.examples").read_bytes()))
+            figures = replay_log(model, later, True, silent)["metrics"][LIVE]
+            result = {"trees": model.ensemble.weighting.booster.best_iteration}
+        else:
+            catalogue = pd.read_parquet(data / "items.parquet") if (data / "items.parquet").exists() else None
+            targets = export_replay(*periods(data), catalogue, folder)
+            job = {"name": name, "folder": str(folder), "minutes": args.minutes, "seed": args.seed, "changes": {}}
+            run_timed(
+                [install(args.work / "environment"), HERE / "worker.py", json.dumps(job)], name, KEEP_FREED_MEMORY
+            )
+            result = json.loads((folder / f"{name}.json").read_text())
+            figures = means(np.load(folder / f"{name}.npy")[-1], targets)
+        figures = {each: round(figures[each], 5) for each in METRICS}
+        record(args.out, "replay", f"{args.data_set}.{name}", figures | machine() | result)
+        print(name, figures)
 
 
 def plot(args):
@@ -94,8 +128,8 @@ def main():
     results = HERE.parent / "results" / "peers.json"
     parser.add_argument("--out", type=Path, default=results, help="a JSON file; the plot is saved beside it")
     actions = parser.add_subparsers(required=True)
-    theirs, ours, plotter = (actions.add_parser(each) for each in ("run", "trierec", "plot"))
-    for each in (theirs, ours):
+    theirs, ours, plotter, replayer = (actions.add_parser(each) for each in ("run", "trierec", "plot", "replay"))
+    for each in (theirs, ours, replayer):
         each.add_argument("data", type=lambda text: Path(text).resolve())
         each.add_argument("work", type=lambda text: Path(text).resolve())
         each.add_argument("--seed", type=int, default=0)
@@ -103,7 +137,11 @@ def main():
         each.add_argument("data_set", choices=DATA_SETS)
         each.set_defaults(action=action)
     theirs.add_argument("peers", nargs="+", choices=PEERS)
-    theirs.add_argument("--minutes", type=float, default=11, help="the processor minutes of each peer")
+    replayer.add_argument("data_set")
+    replayer.add_argument("peers", nargs="+", choices=("sasrec", "hstu", "trees"))
+    replayer.set_defaults(action=replay)
+    for each in (theirs, replayer):
+        each.add_argument("--minutes", type=float, default=11, help="the processor minutes of each peer")
     theirs.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the peer's own")
     ours.add_argument("--minutes", type=float, help="passed to `trierec train`, whose budget is on the wall clock")
     args = parser.parse_args()

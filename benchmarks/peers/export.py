@@ -22,7 +22,8 @@ def read_dataset(words):
     parser.add_argument("--keep-last", type=int)
     parser.add_argument("--config", type=Path)
     given = parser.parse_args(words)
-    settings = resolve(overrides=gather_settings(given.config, None, {"data.keep_last": given.keep_last}))
+    flags = {"data.keep_last": given.keep_last, "data.split": "leave-one-out"}
+    settings = resolve(overrides=gather_settings(given.config, None, flags))
     return split_log(read_first_log(given.log, given.items, settings), None, given.semantic_ids, settings, 0)[0]
 
 
@@ -63,6 +64,10 @@ def export(dataset, folder):
         "test-histories": events(split.test.histories),
         "test-requests": requests(split.test, split),
     }
+    write(tables, folder)
+
+
+def write(tables, folder):
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         table.to_csv(folder / f"{name}.csv", index=False)

@@ -31,7 +31,8 @@ def weights_between(pairs, items, history):
 
 
 def pairs_of(sequences, items=12, reach=3, decay=0.5):
-    pairs, events = no_pairs(items, 32), Counted.of(Sequences.of(sequences), reach)
+    log = Sequences.of(sequences)
+    pairs, events = no_pairs(items, 32), Counted.of(replace(log, times=np.arange(len(log.items), dtype=float)), reach)
     count_pairs(pairs, events.items, events.places, events.depths, events.repeated, decay, False)
     return pairs
 

@@ -11,7 +11,7 @@ from trierec.config.data import DataSettings
 from trierec.data.attributes import read_users
 from trierec.data.context import token, value_text
 from trierec.data.events import events_of
-from trierec.evaluation.replay import replayed
+from trierec.evaluation.replay import replay
 from trierec.progress import silent
 from trierec.serving import create_app
 
@@ -150,11 +150,13 @@ def test_a_requests_context_reaches_the_ranker_on_every_list(model, monkeypatch)
             model.recommend(["u0"], context=faulty)
 
 
-def test_a_replay_asks_with_each_events_tokens(model):
+def test_a_replay_asks_with_each_events_tokens(model, monkeypatch):
     trained = model._trained
     later = trained.histories.events.take(np.arange(2))
     events = events_of(later, pd.Series(["a", "b"]), trained.items["item_id"], ())
-    queries = replayed(trained, events, np.arange(len(events)), True, silent, {})[1]
+    queries = []
+    monkeypatch.setattr("trierec.evaluation.replay.Rivals.lists", lambda _, model, query: queries.append(query) or {})
+    replay(trained, events, np.arange(len(events)), True, silent)
     assert np.array_equal([each.context for each in queries], later.context)
 
 

@@ -199,7 +199,7 @@ class EnsembleSettings(Section):
     """One generator for each. content is the given IDs, else the given vectors, else the text, else behaviour."""
 
     dense: NonNegativeInt | None = None
-    """The number of dense scorers. Unset, only one that taught a T5 stays, if it validates clearly better."""
+    """The number of dense scorers. Unset, the teacher stays in a small, busy catalogue, or if it clearly beats a T5."""
 
     scorers: list[str] = Field(default_factory=list)
     """Further scorers, by name. Beside others, one that needs content is left out if nothing describes the items."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from trierec.evidence.pairs import AFTER, BEFORE, Pairs, find
 from trierec.evidence.trends import Trends, present
-from trierec.jit import inner_kernel, inner_loop
+from trierec.jit import inner_kernel, inner_loop, loop_kernel
 from trierec.kernels.layers import log1p
 from trierec.kernels.shortlists import cell_of, no_cells, place_of
 from trierec.scorers.history import SESSION
@@ -113,7 +113,7 @@ def fill_pairs(
             out[row, column] = log1p(out[row, column])
 
 
-@inner_loop
+@loop_kernel
 def fill_trends(out: np.ndarray, trends: Trends, items: np.ndarray) -> None:
     """Set a one, whether each item has events yet, its age, its idle time and its counts, `[items, 4 + counts]`."""
     now, one = present(trends.clock), np.float32(1)

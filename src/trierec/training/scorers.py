@@ -36,7 +36,10 @@ DENSE_KINDS = ("dense-wide", "dense")
 """The dense scorers of a model take turns at being of these kinds."""
 
 TEACHER_LEAD = 1.05
-"""The ratio of validation NDCG@10 from which the teacher stays beside the generator."""
+"""The ratio of validation NDCG@10 from which the teacher stays beside a T5."""
+
+QUICK_SCAN, DENSE_LOG = 5000, 100
+"""In a catalogue of up to so many items, with so many events each, the teacher stays beside a light generator."""
 
 EVENTS_PER_ITEM = 5
 """From this many training events per item, an `auto` trie is made from behaviour rather than content."""
@@ -157,9 +160,12 @@ class ScorerTrainer:
         return self.networks.train(name, generator, objective), Origin(kind, source, tokenizer)
 
     def _teacher_pays(self, student: str) -> bool:
-        """The light generator has the layers of its teacher. A T5 may lack the training to catch up with it."""
+        """The light generator is much like its teacher, whose second opinion is only worth a very quick scan."""
+        if self.earlier is not None:
+            return self.earlier._teacher_pays(student)
         if self.settings.model.is_light:
-            return False
+            is_dense = self.catalogue.counts.mean() >= DENSE_LOG
+            return bool(self.settings.evidence.sources and is_dense and len(self.items) <= QUICK_SCAN)
         kept = {each["part"]: each["validation_ndcg@10"] for each in self.networks.log if each["best"]}
         return bool(self.settings.evidence.sources) and (
             kept["dense-1"] is None or kept["dense-1"] > TEACHER_LEAD * kept[student]
