@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trierec.jit import kernel
+from trierec.kernels.layers import log1p
 from trierec.kernels.shortlists import distinct, outside, top_of
 from trierec.ranking.query import Ranked
 
@@ -27,6 +28,7 @@ def feature_names(
         "known",
         LIFT,
         "left by the backbone",
+        "training events",
         *content,
         *counted,
     ]
@@ -54,8 +56,8 @@ class Candidates(NamedTuple):
     proposals: dict[str, np.ndarray]
 
     def known(self, trained: np.ndarray) -> np.ndarray:
-        """Mark those on which the networks can be believed, since they `trained` on it and on the last item read."""
-        return (trained[self.proxies] > 0) & (self.last >= 0 and trained[self.last] > 0)
+        """Return the events of each that the networks `trained` on; none if they did not know the last item read."""
+        return trained[self.proxies] * (self.last >= 0 and trained[self.last] > 0)
 
     def inputs(self, known: np.ndarray, items: int) -> tuple[np.ndarray, np.ndarray, float]:
         """Return the prior and the features, without what was learned about the items that are not `known`.
@@ -77,7 +79,7 @@ def _inputs(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     width = learned.shape[1]
     prior, best = np.empty(len(learned), np.float32), np.full(width, -1e4, np.float32)
-    features, taken = np.zeros((len(learned), 2 * width + 3 + evidence.shape[1]), np.float32), 0.0
+    features, taken = np.zeros((len(learned), 2 * width + 4 + evidence.shape[1]), np.float32), 0.0
     for row in range(len(learned)):
         taken += math.exp(learned[row, 0])
         prior[row] = learned[row, 0] if known[row] else uniform
@@ -90,8 +92,8 @@ def _inputs(
                 learned[row, column],
                 learned[row, column] - best[column],
             )
-        features[row, 2 * width], features[row, 2 * width + 1] = known[row], prior[row] - uniform
-        features[row, 2 * width + 2] = rest
+        features[row, 2 * width], features[row, 2 * width + 1] = known[row] > 0, prior[row] - uniform
+        features[row, 2 * width + 2], features[row, 2 * width + 3] = rest, log1p(np.float32(known[row]))
         for column in range(evidence.shape[1]):
-            features[row, 2 * width + 3 + column] = evidence[row, column]
+            features[row, 2 * width + 4 + column] = evidence[row, column]
     return prior, features, rest

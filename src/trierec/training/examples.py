@@ -127,12 +127,12 @@ class Gatherer:
             hits = ~outside(found.items, distinct(wanted)) & keep
             if not hits.any() and self.random.random() >= MISSES_KEPT:
                 continue
-            known = found.known(counts.counts) & (networks and not self._hides("networks"))
+            known = found.known(counts.counts) * (networks and not self._hides("networks"))
             if stale and counts.timeline is not None:
                 # With the end of each user held out, the networks know items that a server's would not know yet.
                 times, firsts = counts.timeline.events.times, counts.trends.spans[0]
                 back = int(max(self.random.uniform(-1, 1), 0) * STALENESS * len(times))
-                known &= np.maximum(firsts[found.items], firsts[found.last]) <= times[max(history.turn - back - 1, 0)]
+                known *= np.maximum(firsts[found.items], firsts[found.last]) <= times[max(history.turn - back - 1, 0)]
             prior, features, rest = found.inputs(known, ranker.items)
             for group, columns in groups.items():
                 if self._hides(group):
