@@ -32,14 +32,14 @@ def test_the_live_model_finds_what_the_frozen_one_cannot_know_and_is_left_as_it_
 def test_a_replay_gives_the_lists_of_a_stream_of_single_events(model):
     trained, stream, log = model._trained, copy.copy(model), LOG[LATER].sort_values("timestamp")
     rows = intake.events_in(trained, log)[0].events
-    asked = replay.requests_in(trained, rows, True)
-    final, _, answers = replay.replayed(trained, rows, asked, True, lambda *_: None, {})
-    ids, lists = final.items["item_id"], []
+    asked, lists = replay.drawn(replay.requests_in(trained, rows, True), 60), []
+    ranked = replay.replay(trained, rows, asked, True, lambda *_: None).ranked["live"]
     for row, event in enumerate(log.to_dict("records")):
         if row in asked:
             lists.append(stream.recommend([event["user_id"]], at=event["timestamp"])["item_id"].tolist())
         stream.observe([event])
-    assert len(lists) == 60 and lists == [ids[answer.items].tolist() for answer in answers]
+    ids = stream._trained.items["item_id"]
+    assert len(lists) == 60 and lists == [ids[items].tolist() for items in ranked]
     assert len(ids) > len(trained.items)
 
 

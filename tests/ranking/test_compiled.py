@@ -18,7 +18,10 @@ from trierec.devices import seeded
 from trierec.kernels.layers import exp, gelu, linear
 from trierec.model.intake import events_in
 from trierec.model.shop import Shop
+from trierec.networks.compiled import encoder
+from trierec.networks.compiled.generator import CompiledGenerator
 from trierec.queries.predictor import Predictor
+from trierec.scorers.history import History
 from trierec.storage.home import open_shop, save_shop
 
 ITEMS = 120
@@ -130,3 +133,37 @@ def test_products_of_any_shape_and_the_series_are_close_to_their_definitions(row
     np.testing.assert_allclose(product, left @ right[:-1] + right[-1], rtol=1e-5)
     np.testing.assert_allclose(powers, np.exp(x), rtol=3e-5)
     np.testing.assert_allclose(smoothed, torch.nn.functional.gelu(torch.from_numpy(x / 5)), atol=1e-5)
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 9), st.sampled_from([0, 1, 7, 4000, 1e6]), st.integers(0, 1)), min_size=1, max_size=14
+    )
+)
+def test_a_history_that_grows_event_by_event_gets_the_lists_of_pytorch(events):
+    items, pauses, types = map(np.array, zip(*events, strict=True))
+    times, predictors = (
+        1.8e9 + np.cumsum(pauses),
+        [Predictor(each) for each in (trained("default"), in_pytorch(trained("default")))],
+    )
+    for end in range(1, len(events) + 1):
+        asked = {"times": times[:end], "types": types[:end], "at": times[end - 1] + 100}
+        ours, reference = (
+            each.answer([each.query(None, [f"i{n}" for n in items[:end]], **asked)])[0] for each in predictors
+        )
+        np.testing.assert_allclose(ours.scores, reference.scores, atol=2e-4, rtol=1e-5)
+
+
+def test_a_new_event_costs_one_token_and_what_is_kept_is_bounded(monkeypatch):
+    monkeypatch.setattr(encoder, "MOST_BYTES", 40_000)
+    model, state, known = in_pytorch(trained("plain")), encoder._state, []
+    scorer = next(iter(model.ensemble.scorers.values()))
+    arrays = {name: each.numpy() for name, each in scorer.save().items()}
+    generator = CompiledGenerator(model.settings, model.ensemble.catalogue, arrays)
+    monkeypatch.setattr(encoder, "_state", lambda *given: known.append(given[5].shape[1]) or state(*given))
+    for items in ([1], [1, 2], [1, 2, 3], [1, 2, 3], *([item, 5] for item in range(100))):
+        generator.read(
+            History(np.array(items), np.arange(len(items), dtype=float), np.zeros(len(items), np.int8), np.nan)
+        )
+    assert known[:4] == [0, 1, 2, 3]
+    assert 20_000 < 2 * sum(memory.nbytes for memory, _ in generator._encoder._kept.values()) <= 41_000

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any
 
 import jwt
@@ -146,6 +147,7 @@ def confine(asked: ListRequest, caller: Caller, public_columns: Sequence[str]) -
     asked.restrict(public_columns)
 
 
+@lru_cache(64)
 def is_loopback(host: str) -> bool:
     """Tell whether a name or an address can only mean this machine."""
     try:

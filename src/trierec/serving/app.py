@@ -36,6 +36,7 @@ from trierec.serving.replies import (
     RecommendResponse,
 )
 from trierec.serving.responder import Reply
+from trierec.serving.routes import body_of
 from trierec.serving.tracking import KEPT_DAYS, Tracker
 from trierec.serving.visitors import add_visitors, identify
 from trierec.storage.shared import Folder, locate
@@ -121,7 +122,6 @@ def create_app(
             shelf = Field(default=name, description="What the results call this place on your site.")
             kind = create_model(kind.__name__, __base__=kind, __doc__=kind.__doc__, shelf=(Name, shelf))
 
-        @router.post(f"/{name}", operation_id=name.replace("-", "_"), response_model=reply, **described)
         async def answer(request: Request, asked: kind) -> Response:
             queue = heavy
             if isinstance(asked, ListRequest):
@@ -134,6 +134,13 @@ def create_app(
             if shared is not None and queue.is_crowded and next(crowded_replies) % HAND_OVER == 0:
                 response.headers["Connection"] = "close"
             return response
+
+        async def direct(request: Request) -> Response:
+            access.caller(request)
+            return await answer(request, await body_of(request, kind))
+
+        vars(answer)["direct"] = direct if router is public else None
+        router.post(f"/{name}", operation_id=name.replace("-", "_"), response_model=reply, **described)(answer)
 
     for name in QUERIES:
         add_query(name, request_type(name))

@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Coroutine, Sequence
 from functools import cached_property
 from queue import Full
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json
 from starlette.datastructures import Headers
 
@@ -17,6 +17,8 @@ from trierec.data.context import LONGEST_VALUE
 from trierec.errors import StorageError, TrieRecError, suggest
 
 MOST_BYTES = 1_048_576
+
+Body = TypeVar("Body", bound=BaseModel)
 
 
 class Problem(BaseModel):
@@ -39,10 +41,14 @@ def strict(example: dict[str, Any]) -> ConfigDict:
 
 
 class JsonRoute(APIRoute):
-    """A route whose every refusal is one sentence. A `TrieRecError` becomes 422, and a full queue 503."""
+    """A route whose every refusal is one sentence. A `TrieRecError` becomes 422, and a full queue 503.
+
+    An endpoint that has an attribute `direct` is called through that, with the request alone. Its signature then only
+    describes it, which spares the busiest routes FastAPI's search for their arguments.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        handle = getattr(self.endpoint, "direct", None) or super().get_route_handler()
 
         async def refusing(request: Request) -> Response:
             try:
@@ -58,6 +64,14 @@ class JsonRoute(APIRoute):
                 raise HTTPException(503, "Too many requests are waiting. Try again.", {"Retry-After": "1"}) from None
 
         return refusing
+
+
+async def body_of(request: Request, kind: type[Body]) -> Body:
+    """Read a request's body as FastAPI would."""
+    try:
+        return kind.model_validate(await request.json() if await request.body() else None)
+    except ValidationError as error:
+        raise RequestValidationError([each | {"loc": ("body", *each["loc"])} for each in error.errors()]) from None
 
 
 class _JsonRequest(Request):
