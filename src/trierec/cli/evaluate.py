@@ -24,9 +24,8 @@ def evaluate(
     from trierec.recommender import Recommender
 
     with progress_bars() as progress:
-        metrics = Recommender.load(folder, device=device, progress=progress).evaluate(
-            exclude_seen, beam=beam, replay=replay
-        )
+        recommender = Recommender.load(folder, device=device, progress=progress)
+        metrics = recommender.evaluate(exclude_seen, beam=beam, replay=replay)
     if as_json:
         whole, *parts = metrics.to_dict("records")
         by_name = {part["model"]: {name: part[name] for name in METRICS} for part in parts}
@@ -35,5 +34,8 @@ def evaluate(
                 whole | {"parts": by_name} | {key: each for key, each in metrics.attrs.items() if each}, indent=1
             )
         )
-    else:
-        print_metrics(metrics)
+        return
+    if replay is None and exclude_seen is not False and (replayed := recommender.replayed) is not None:
+        print_metrics(replayed)
+        print()
+    print_metrics(metrics)
