@@ -46,7 +46,8 @@ def trained(args, context=(), settings=None, seed=0, users=None):
         model = Recommender(seed=seed, settings=settings).fit(earlier, items if items.exists() else None, users=users)
     if args.model:
         model.save(args.model)
-        Path(f"{args.model}.examples").write_bytes(pickle.dumps(learned.call_args and learned.call_args.args[:2]))
+        with open(f"{args.model}.examples", "wb") as file:
+            pickle.dump(learned.call_args and learned.call_args.args[:2], file)
     return model, later
 
 

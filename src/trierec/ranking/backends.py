@@ -94,3 +94,11 @@ def backend_of(scorer: Any, kind: str, leads: bool, settings: Settings, catalogu
         arrays = {name: as_array(each) for name, each in scorer.save().items()}
         _made[scorer] = COMPILED[kind].load(settings, replace(catalogue, counts=arrays["counts"]), arrays)
     return Compiled(_made[scorer])
+
+
+def grown(scorer: Any, catalogue: Catalogue) -> Any:
+    """Return a scorer for a longer catalogue. Its compiled form grows too, which is quicker than making that anew."""
+    other = scorer.grown(catalogue)
+    if scorer in _made:
+        _made[other] = _made[scorer].grown(catalogue)
+    return other

@@ -16,7 +16,7 @@ from trierec.evidence.live_counts import LiveCounts
 from trierec.evidence.voters import Voters
 from trierec.kernels.layers import Arrays, under
 from trierec.ranking import loading
-from trierec.ranking.backends import backend_of
+from trierec.ranking.backends import backend_of, grown
 from trierec.ranking.calibration import cold_offset
 from trierec.ranking.cold_start import ColdStart
 from trierec.ranking.evidence_ranker import EvidenceRanker
@@ -169,7 +169,7 @@ class Ensemble:
         """
         content = features.values if features else None
         catalogue = Catalogue(np.pad(self.counts, (0, len(nearest))), content=content, nearest=nearest)
-        scorers = {name: each.grown(replace(catalogue, codes=codes.get(name))) for name, each in self.scorers.items()}
+        scorers = {name: grown(each, replace(catalogue, codes=codes.get(name))) for name, each in self.scorers.items()}
         cold = None if self.cold is None or content is None else replace(self.cold, content=content)
         return replace(self, scorers=scorers, features=features, cold=cold)
 

@@ -20,11 +20,10 @@ class NodeVectors(nn.Module):
 
     Attributes:
         items: A unit vector for each item, `[items, width]`.
-        nodes: The direction of the mean of those below each node, `[nodes, width]`.
     """
 
     items: Tensor
-    nodes: Tensor
+    _nodes: Tensor | None
 
     def __init__(self, vectors: np.ndarray) -> None:
         super().__init__()
@@ -32,9 +31,20 @@ class NodeVectors(nn.Module):
         self.ask: nn.Module = nn.Identity()
 
     def cover(self, trie: Trie, counts: Tensor) -> None:
-        """Work out the nodes' vectors. An item weighs as much as its training events."""
-        totals = [trie.totals((each * (counts + 1)).double()).float() for each in self.items.T.split(8)]
-        self.register_buffer("nodes", nn.functional.normalize(torch.cat(totals).T.contiguous()), persistent=False)
+        """Use this trie from now on. An item weighs as much as its training events."""
+        # In a tuple, the trie is not taken for a part of this module.
+        self._covered, self._nodes = (trie, counts), None
+
+    @property
+    def nodes(self) -> Tensor:
+        """The direction of the mean of the vectors below each node, `[nodes, width]`. A compiled form needs none."""
+        if self._nodes is None or self._nodes.device != self.items.device:
+            (trie, counts), device = self._covered, self.items.device
+            with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
+                weights = counts.to(device) + 1
+                totals = [trie.totals((each * weights).double()).float() for each in self.items.T.split(8)]
+                self._nodes = nn.functional.normalize(torch.cat(totals).T.contiguous())
+        return self._nodes
 
     def extend(self, items: int, nearest: np.ndarray | None) -> None:
         """Give each appended item the vector of the old item most like it, or else none."""
