@@ -33,6 +33,9 @@ GENERATOR = DENSE | {
     "training.optimizer": "muon",
 }
 EVIDENCE = COUNTER | {"ensemble.scorers": [], "evidence.sources": ["cooccurrence", "content", "trends"]}
+LEARNED = EVIDENCE | {"evidence.sources": ["cooccurrence", "trends"]}
+"""Without content, there is no fixed weighting that could win on so few events."""
+
 FUSED = GENERATOR | {"ensemble.scorers": ["cooccurrence"]}
 
 CHANGES = [
@@ -142,12 +145,13 @@ CHANGES = [
             "evidence.content_neighbours": 2,
             "evidence.content_temperature": 0.6,
             "evidence.half_lives": [3],
-            "evidence.width": 6,
             "evidence.rest_factor": 1,
-            "evidence.epochs": 100,
-            "evidence.replayed_events": 10,
         },
     ),
+    (LEARNED, {"evidence.width": 6, "evidence.epochs": 100, "evidence.replayed_events": 10}),
+    (LEARNED | {"evidence.candidates": 2}, {"evidence.trending": 1}),
+    (LEARNED | {"data.item_column": "substitute"}, {"evidence.distinct": False}),
+    (GENERATOR | {"model.item_vectors": True, "data.split": "time"}, {"training.half_life": 0.05}),
     (EVIDENCE | {"data.split": "time", "search.replay_requests": 9}, {"search.replay_requests": 5}),
     (
         COUNTER | {"ensemble.scorers": ["content"], "data.row_rules": {"item_id": {"not_in": ["i1", "i2", "i3"]}}},
@@ -167,7 +171,7 @@ CHANGES = [
             "data.negative_events": ["look"],
         },
     ),
-    (EVIDENCE | {"data.event_column": "kind"}, {"data.event_types": ["other", "look", "buy"]}),
+    (LEARNED | {"data.event_column": "kind"}, {"data.event_types": ["other", "look", "buy"]}),
 ]
 CASES = {key: (base, value) for base, changes in CHANGES for key, value in changes.items()}
 

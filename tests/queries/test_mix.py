@@ -95,7 +95,8 @@ def test_the_commands_and_the_server_give_the_same_mix(model, folder, command, t
     assert command("recommend", folder, "--out", tmp_path / "mailing.csv").code == 0
     assert pd.read_csv(tmp_path / "mailing.csv").query("user_id == 'u1'")["item_id"].tolist() == wanted
     with TestClient(create_app(folder)) as client:
-        assert [each["item_id"] for each in client.post("/recommend", json={"user_id": "u1"}).json()["items"]] == wanted
+        asked = {"user_id": "u1", "at": model._trained.activity.newest}
+        assert [each["item_id"] for each in client.post("/recommend", json=asked).json()["items"]] == wanted
     printed = command("evaluate", folder).out
     assert all(words in printed for words in ("past purchases in at most", "New items (", "Repeats (", "Without the"))
     assert json.loads(command("evaluate", folder, "--json").out)["mix"]["share"] < 1

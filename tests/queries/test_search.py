@@ -88,7 +88,7 @@ def test_choices_count_users_are_never_quoted_and_follow_merges_and_forgetting(f
     model.observe([{"user_id": "d", "item_id": "i10", "query": words, "event": "impression"}])
     model.save(folder)
     for each in (model, Recommender.load(folder), pickle.loads(pickle.dumps(model))):
-        table = each.search("Pimpernell", "u1", explain=True)
+        table = each.search("Pimpernell", explain=True)
         assert table["item_id"].tolist()[:2] == ["i9", "i8"] and not table["reason"].str.contains("pimp").any()
         assert table["reason"][0] == "often chosen after such searches" != table["reason"][1]
     assert "chosen" not in model.merge_users({"a": "b"}).search(words, explain=True)["reason"][0]

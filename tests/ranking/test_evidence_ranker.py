@@ -2,6 +2,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny_networks as networks
 import torch
@@ -18,10 +19,13 @@ from trierec.evaluation.ranking import top_items
 from trierec.ranking.ensemble import Ensemble
 from trierec.ranking.query import FUSED, allowed_for
 from trierec.ranking.registry import SCORERS
+from trierec.record.stock import Stock
 from trierec.scorers.catalogue import COUNTS
 from trierec.scorers.filters import blocking
 from trierec.scorers.history import histories_in
-from trierec.training.weighting import WeightingNetwork, fit_weighting
+from trierec.training.examples import Example
+from trierec.training.weigher import Weigher
+from trierec.training.weighting import WeightingNetwork
 
 ITEMS = 70
 FEW = {
@@ -29,6 +33,7 @@ FEW = {
     "search.candidates": 2,
     "evidence.candidates": 3,
     "evidence.content_neighbours": 2,
+    "evidence.trending": 1,
     "data.real_times": True,
 }
 SETTINGS = resolve(overrides=FEW)
@@ -43,7 +48,14 @@ def unweighted(scorers, events, settings=SETTINGS):
 
 def inputs(ensemble, histories):
     found = ensemble.ranker.candidates(list(histories_in(histories)))[0]
-    return [(each.items, each.inputs(np.ones(len(each.items), bool), ITEMS)[1]) for each in found]
+    return [(each.items, as_example(each)) for each in found]
+
+
+def as_example(found):
+    """With no prior, so that the network gives each candidate's factor."""
+    features, places = found.inputs(found.known(networks.facts(ITEMS).counts), ITEMS)[1], len(found.items) + 1
+    features = np.vstack([features[found.unseen].max(0), features])
+    return Example(np.zeros(places, np.float32), features, np.zeros(places), np.append(True, found.unseen), 1.0)
 
 
 @cache
@@ -52,19 +64,19 @@ def shaken(backbone):
     generator = {"trie": networks.generator(networks.some_codes(ITEMS), item_vectors=True)}
     scorers = (generator if backbone == "generator" else {}) | {"flat": networks.sasrec(ITEMS)}
     ensemble = unweighted(scorers, networks.histories([6] * 40, ITEMS))
-    features = np.vstack([each for _, each in inputs(ensemble, networks.histories(items=ITEMS))])
-    assert features.shape[1] == len(set(ensemble.ranker.names))
+    examples, names = [each for _, each in inputs(ensemble, networks.histories(items=ITEMS))], ensemble.ranker.names
+    assert examples[0].features.shape[1] == len(set(names))
     with seeded(0):
-        network = networks.shaken(networks.shaken(WeightingNetwork.for_features(torch.from_numpy(features), 8)))
+        network = networks.shaken(networks.shaken(WeightingNetwork.for_examples(examples, names, 8)))
     return replace(ensemble, weighting=network.trained(ensemble.ranker.names)), network
 
 
 def brute_force(ensemble, network, histories):
     """Every item's log-probability by the definition: the backbone's times a factor, normalised."""
     logits = networks.all_scores(next(iter(ensemble.scorers.values())), histories).log_softmax(1).clone()
-    for row, (items, features) in enumerate(inputs(ensemble, histories)):
+    for row, (items, example) in enumerate(inputs(ensemble, histories)):
         assert len(items) < ITEMS / 2
-        logits[row, items] += network(torch.from_numpy(features)).detach() - np.log(SETTINGS.evidence.rest_factor)
+        logits[row, items] += network([example])[0, 1:].detach() - np.log(SETTINGS.evidence.rest_factor)
     return logits.log_softmax(1).numpy()
 
 
@@ -119,7 +131,8 @@ def test_the_weighting_finds_the_scorer_that_drew_the_targets():
     split = Split(events, np.tile([3, 4], (1500, 1)), baskets=False)
     settings = override(SETTINGS, {"data.real_times": False, "search.candidates": 30, "data.exclude_seen": True})
     ensemble = unweighted(scorers, split.training, settings)
-    ensemble = replace(ensemble, weighting=fit_weighting(ensemble, split, 0, lambda *_: None))
+    stock = Stock(pd.DataFrame({"item_id": range(ITEMS)}), {"item_id": np.ones(ITEMS)})
+    ensemble = replace(ensemble, weighting=Weigher(ensemble, stock, 0, lambda *_: None).first(split))
     fresh = networks.histories([3] * 200, ITEMS, seed=1)
     best = blocking(fresh, "cpu").apply(networks.all_scores(scorers["true"], fresh)).argmax(1, keepdim=True).numpy()
     found = {

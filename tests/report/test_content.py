@@ -87,7 +87,10 @@ def test_a_caught_up_and_updated_generator_without_text_or_tre(tmp_path):
 def test_the_page_says_how_the_model_ranks(page_file, tmp_path):
     text = text_of(page_file)
     assert "probabilities of generator-vectors" in text and "fixed weights" not in text
-    assert "evidence: co-occurrence, content similarity, trends, generator-behaviour, dense-1." in text
+    assert (
+        "evidence: co-occurrence, content similarity, trends, the votes of similar users, generator-behaviour, dense-1."
+        in text
+    )
     old = with_figures(load(Path(__file__).parents[1] / "storage" / "formats" / "1" / "default"), log=[])
     write_report(old, tmp_path / "old.html")
     text = text_of(tmp_path / "old.html")

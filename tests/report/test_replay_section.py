@@ -17,7 +17,7 @@ def assert_shows(path, frame):
     assert [(name, value) for name, _, value in rows] == [
         (name, f"{value:.4f}") for name, value in zip(frame["model"], frame["ndcg@10"], strict=True)
     ]
-    assert len({explanation for _, explanation, _ in rows}) == len(rows) == 8
+    assert len({explanation for _, explanation, _ in rows}) == len(rows) == 10
     periods = re.findall(r"<td>([\d.]+)</td><td>([\d.]+)</td>", section)
     assert periods == [(f"{each['live']:.4f}", f"{each['frozen']:.4f}") for each in frame.attrs["periods"]]
     assert len(periods) == 5 and section.count("data:image/svg+xml") == 1

@@ -21,6 +21,7 @@ def test_long_encoding_is_announced_early_and_left_out_of_the_budget(monkeypatch
 
 def test_a_hopeless_budget_is_announced_and_tests_on_a_sample_unless_told_otherwise(caplog):
     log, brief = shops.planted(users=700), {"training.minutes": 1e-4, "training.epochs": None}
+    brief |= {"data.split": "leave-one-out"}
     assert shops.fit(log, settings=brief).evaluate()["users"][0] == 300
     assert "will probably be overrun" in caplog.text
     assert shops.fit(log, settings=brief | {"search.test_users": 1000}).evaluate()["users"][0] == 700

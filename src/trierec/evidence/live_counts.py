@@ -56,7 +56,9 @@ class LiveCounts:
         names = [groups[group] * (group in {"request", *self.sources}) for group in GROUPS]
         self.feature_names = [f"{group}: {name}" for group, own in zip(GROUPS, names, strict=True) for name in own]
         sizes = (evidence.candidates, evidence.trending, evidence.history, evidence.distinct)
-        self._plan = Plan(np.cumsum([0, *map(len, names)]), *sizes, evidence.age_decay, self.types)
+        self._plan = Plan(
+            np.cumsum([0, *map(len, names)]), *sizes, evidence.age_decay, self.types, bool(settings.data.real_times)
+        )
         self.has_context = bool(names[-1])
         self.timeline: Timeline | None = None
         self._clear(Sequences.of([]))

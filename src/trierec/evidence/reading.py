@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trierec.data.splits import REAL_TIMES_FROM
 from trierec.evidence import features as own
 from trierec.evidence.context import LEADERS, Leaders, fill_context, row_of
 from trierec.evidence.pairs import Pairs, pair_scores
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     distinct: bool
     age_decay: float
     types: int
+    real_times: bool
 
 
 @kernel
@@ -67,8 +69,8 @@ def read_counts(
         lists.append(leading(trends, seen, plan.trending))
     past, habits = own.habit_features(history[: len(history) * has[REPEATS]], times, types, at, plan.types)
     lists.append(top_unseen(past, habits[:, 0].copy(), -math.inf, seen[:0], 2 * count)[0])
-    now = times[-1] if math.isnan(at) and len(times) else at
-    voted, cells, votes, request = count_votes(of_users, of_items, history[: len(history) * has[VOTES]], times, now)
+    moments, now = _moments(times, at, present(trends.clock), plan.real_times)
+    voted, cells, votes, request = count_votes(of_users, of_items, history[: len(history) * has[VOTES]], moments, now)
     for kind in PROPOSING:
         lists.append(top_unseen(voted, votes[:, kind].copy(), 0.0, seen, (3 * count + 3) // 4)[1])
     for token in context[: len(context) * has[CONTEXT]]:
@@ -95,6 +97,19 @@ def read_counts(
             for column in range(out.shape[1]):
                 out[row, column] = out[lender, column]
     return items, out
+
+
+@inner_kernel
+def _moments(times: np.ndarray, at: float, newest: float, real_times: bool) -> tuple[np.ndarray, float]:
+    """Return the times of a history and of its request as the votes take them, given the log's `newest` time.
+
+    A history without times has just happened, and a log that has been idle is as if a day had passed.
+    """
+    if not real_times:
+        return np.full(len(times), -math.inf), math.inf
+    if math.isnan(at) and (not len(times) or times[-1] < REAL_TIMES_FROM):
+        return np.full(len(times), newest), newest
+    return times, min(times[-1] if math.isnan(at) else at, newest + LONG_AGO)
 
 
 @inner_kernel

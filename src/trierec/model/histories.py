@@ -234,7 +234,8 @@ class Histories:
         if first is not None:
             places, shift = np.append(places, first.numbers), len(taken.items)
             parts = (taken, replace(first.counted, places=first.counted.places + shift))
-            taken = Counted(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
+            columns = zip(*(vars(each).values() for each in parts), strict=True)
+            taken = Counted(*(np.concatenate(each) for each in columns if each[0] is not None))
             taken, places = taken[places.argsort()], np.sort(places)
         liking, own = [named[each] for each in places.tolist()], rows.take(places)
         context = self.tokens.of_events(own["context"], liking, slice(None))

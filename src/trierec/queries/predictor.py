@@ -14,7 +14,7 @@ from trierec.model.meanings import State
 from trierec.queries.catalogue import CatalogueView
 from trierec.queries.mix import mixed_top
 from trierec.ranking.query import Query
-from trierec.scorers.history import LONG_HISTORY, SESSION
+from trierec.scorers.history import LONG_HISTORY, SESSION, steps_for
 
 NOTHING = np.zeros(0, dtype=np.int64)
 
@@ -134,7 +134,8 @@ class Predictor:
         unknown = [item for item, known in zip(history, given.tolist(), strict=True) if not known]
         if len(unknown) < len(found):
             if times is None:
-                # It follows the user's own events, as one basket where the log has baskets.
+                # It follows the user's own events, as one basket where the log has baskets, and the whole has no times.
+                own = own._replace(times=steps_for(own.times, bool(data.baskets)))
                 steps = np.ones(len(found)) if data.baskets else given.cumsum()
                 times, moment = (own.times[-1] if len(own.times) else 0.0) + steps, np.nan
             elif at is not None:

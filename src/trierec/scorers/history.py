@@ -45,6 +45,11 @@ class History(NamedTuple):
         return History(self.items[events], self.times[events], self.types[events], *self[3:])
 
 
+def steps_for(times: np.ndarray, baskets: bool) -> np.ndarray:
+    """Return what stands for some times in a history that has none: a second for each event, or for each basket."""
+    return np.cumsum(np.diff(times, prepend=-np.inf) > 0 if baskets else np.ones(len(times)), dtype=np.float64)
+
+
 def histories_in(batch: Sequences) -> Iterator[History]:
     """Yield each history of a batch."""
     for row in range(len(batch)):

@@ -19,7 +19,7 @@ from trierec.kernels.shortlists import distinct, outside
 from trierec.progress import Progress
 from trierec.ranking.ensemble import Ensemble
 from trierec.ranking.evidence_ranker import EvidenceRanker
-from trierec.scorers.history import History, histories_in
+from trierec.scorers.history import History, histories_in, steps_for
 
 MISSES_KEPT = 0.25
 """An example whose answer is no candidate says little, so only this share is kept, at a greater weight."""
@@ -109,10 +109,8 @@ class Gatherer:
     def _as_sent(self, history: History) -> History:
         """Take from some requests what callers may leave out."""
         if len(history.items) and history.turn >= 0 and self._hides("times"):
-            steps = np.ones(len(history.items))
-            history = history._replace(
-                times=steps if self.ensemble.settings.data.baskets else steps.cumsum(), at=np.nan
-            )
+            steps = steps_for(history.times, bool(self.ensemble.settings.data.baskets))
+            history = history._replace(times=steps, at=np.nan)
         context = history.context * (self.random.random(len(history.context)) >= HIDDEN["context"])
         return history._replace(context=context) if len(history.items) or context.any() else history
 
