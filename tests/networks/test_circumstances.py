@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 import shops
 
-from trierec import Recommender, write_report
+from trierec import Recommender
+from trierec.report import write_report
 
 ITEMS, DAY = 20, 86_400
 ALONE = {"evidence.sources": [], "ensemble.habits": False, "training.epochs": 6, "data.split": "leave-one-out"}

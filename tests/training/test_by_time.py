@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import shops
 
-from trierec import Recommender, compare, write_report
+from trierec import Recommender, compare
 from trierec.evaluation.rivals import BLEND, NEIGHBOURS
+from trierec.report import write_report
 from trierec.training import weigher
 from trierec.training.first_day import fixed_weighting
 

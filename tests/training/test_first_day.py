@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 import shops
 
-from trierec import Recommender, TrieRecError, write_report
+from trierec import Recommender, TrieRecError
+from trierec.report import write_report
 
 ITEMS, KINDS = 120, 10
 RANDOM = np.random.default_rng(0)
