@@ -89,7 +89,7 @@ def read_counts(
     if trending:
         own.fill_trends(_columns(out, plan, TRENDS), trends, items)
     if has[VOTES] and len(of_users.spans):
-        fill_votes(_columns(out, plan, VOTES), of_items, items, voted, cells, votes, request)
+        fill_votes(_columns(out, plan, VOTES), of_items, items, voted, cells, votes, request, now)
     fill_context(_columns(out, plan, CONTEXT), tally, pairs.events, items, context, tick)
     for number, item in enumerate(proposed):
         if item != proxies[number]:

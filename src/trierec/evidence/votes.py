@@ -25,15 +25,11 @@ VOTES = [
     *("by the last items", "just after those", "just before those", "by all items", "their newest"),
     *("within hours", "within days", "by the most alike", "within weeks, by companions", "voters"),
 ]
-NAMES = [
-    *VOTES,
-    "users",
-    "likeness by the last items",
-    "likeness by all",
-    "earliness",
-    "usual users",
-    "items this week",
-]
+SPANS = np.array([HOUR, 8 * HOUR, 1.5 * DAY, 7 * DAY])
+"""An item's users are also counted over so many seconds before the request."""
+
+NAMES = [*VOTES, "users", *(f"users within {each / HOUR:g} hours" for each in SPANS)]
+NAMES += ["likeness by the last items", "likeness by all", "earliness", "usual users", "items this week"]
 KINDS = len(VOTES)
 
 PROPOSING = (1, 3, 6, 8)
@@ -195,6 +191,7 @@ def fill_votes(
     cells: np.ndarray,
     votes: np.ndarray,
     request: np.ndarray,
+    now: float,
 ) -> None:
     """Set the columns of `NAMES`, given what `count_votes` returned."""
     for row, item in enumerate(items):
@@ -202,6 +199,10 @@ def fill_votes(
         if place >= 0:
             for kind in range(KINDS):
                 out[row, kind] = log1p(np.float32(10) * votes[place, kind])
-        out[row, KINDS] = log1p(np.float32(of_items.spans[item, LENGTH] if item < len(of_items.spans) else 0))
+        if item < len(of_items.spans):
+            times = of_items.times[of_items.spans[item, START] :][: of_items.spans[item, LENGTH]]
+            out[row, KINDS], until = log1p(np.float32(len(times))), place_of(times, now + 1)
+            for span, seconds in enumerate(SPANS):
+                out[row, KINDS + 1 + span] = log1p(np.float32(until - place_of(times[:until], now - seconds)))
         for column, value in enumerate(request):
-            out[row, KINDS + 1 + column] = value
+            out[row, KINDS + 1 + len(SPANS) + column] = value
