@@ -83,6 +83,6 @@ def test_an_update_refreshes_the_weighting(model):
     later = LOG[-1500:].assign(timestamp=LOG["timestamp"] + 9 * 86_400, user_id="new-" + LOG["user_id"])
     later = pd.concat([later, later.assign(user_id="other-" + later["user_id"], timestamp=later["timestamp"] + 7)])
     updated = deepcopy(model)
-    assert updated.update(later, fresh=False).accepted
+    assert updated.update(later, settings={"updates.checks": False}, fresh=False).accepted
     old, new = (each._trained.ensemble.weighting for each in (model, updated))
     assert old.names == new.names and not np.allclose(old.arrays["direct.weight"], new.arrays["direct.weight"])

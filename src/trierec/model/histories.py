@@ -331,7 +331,8 @@ class Histories:
                 ]
                 both = np.frombuffer(own.tobytes() + theirs.tobytes(), ROW)
                 self._settle(target, both[np.argsort(both["time"], kind="stable")])
-                self._merged[user], self._live[user] = target, NO_ROWS
+                self._merged[user] = target
+                self._settle(user, NO_ROWS.copy())
                 self.tokens.merge(user, target)
                 self.clicks.merge(user, target)
         if people.erasures:
@@ -346,10 +347,17 @@ class Histories:
         self.changes += 1
         self._revise_voters()
 
-    def voters(self, since: float) -> Voters:
-        """Return who has had what since a time. From the first call on, they follow every change."""
+    def voters(self, since: float, held_out: Callable[[Self], tuple[np.ndarray, np.ndarray]] | None = None) -> Voters:
+        """Return who has had what since a time. From the first call on, they follow every change.
+
+        Args:
+            held_out: Gives the positions in each history between which the events are left out.
+        """
         if self._voters is None or self._voters.since != since:
             (ids, events, _), self._unsettled = self.table(), set()
+            if held_out is not None:
+                starts, ends = (each[events.rows] for each in held_out(self))
+                events = events.where((events.positions < starts) | (events.positions >= ends))
             self._voters = Voters.of(self.meanings.types.positive(events), ids.astype(TEXT).to_numpy(object), since)
         return self._voters
 

@@ -224,6 +224,13 @@ class Model:
         split = self.trial.split(self.histories, self.settings.data)
         return replace(split, is_replayed=bool(self.results.get("replayed")))
 
+    def consult_voters(self) -> None:
+        """Have the counts read the histories' voters. Like the counts, those lack what the model never caught up on."""
+        is_whole = self.trial is None or self.results["refitted"] or self.figures.updates
+        if (counts := self.ensemble.live_counts) is not None and "votes" in counts.sources:
+            held_out = None if self.trial is None or is_whole else self.trial.unlearned
+            counts.voters = self.histories.voters(counts.voters.since, held_out)
+
     def with_settings(self, settings: Settings) -> Self:
         """Return the same with other settings."""
         return replace(self, ensemble=replace(self.ensemble, settings=settings))

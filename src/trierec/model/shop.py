@@ -64,7 +64,7 @@ class Shop:
         self.model, self.reading, self._record = model, reading, record
         self._loose: list[Change] = []
         self._live_events, self.observers = 0, list[Callable[[Counted], None]]()
-        model.ensemble.consult(model.histories.voters)
+        model.consult_voters()
 
     @property
     def record(self) -> Record:
@@ -193,7 +193,7 @@ class Shop:
         events = pa.concat_tables([NO_EVENTS, *(each.table() for each in record.live)])
         self._record = replace(record, live=(Segment.of(events[-self._live_events :]),))
         self.model = replace(model, histories=Histories(self._record, model.stock.index, model.ensemble, None))
-        model.ensemble.consult(self.model.histories.voters)
+        self.model.consult_voters()
 
 
 def _leniently(new_items: NewItems, listings: Sequence[Listing], facts: ItemFacts, first: int) -> Model:

@@ -1,6 +1,6 @@
 """A model's scorers, with all that is needed to rank by them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +13,6 @@ from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.evidence.live_counts import LiveCounts
-from trierec.evidence.voters import Voters
 from trierec.kernels.layers import Arrays, under
 from trierec.ranking import loading
 from trierec.ranking.backends import backend_of, grown
@@ -129,11 +128,6 @@ class Ensemble:
         for scorer in self.scorers.values():
             if scorer.live:
                 scorer.observe(events)
-
-    def consult(self, voters: Callable[[float], Voters]) -> None:
-        """Have the counts read the voters that a function gives since a time, if they read any, from now on."""
-        if (counts := self.live_counts) is not None and "votes" in counts.sources:
-            counts.voters = voters(counts.voters.since)
 
     def with_own_counts(self) -> Self:
         """Return the same with copies of the scorers that `observe` changes."""
