@@ -46,7 +46,7 @@ def backup(folder: ModelFolder, out: Annotated[str, typer.Argument(metavar="OUT"
 
 def move(
     source: Annotated[str, typer.Argument(metavar="DIR", help="A folder made by `trierec train`.")],
-    to: Annotated[str | None, typer.Argument(metavar="[URL]", help="Where its files go. Unset, they stay.")] = None,
+    to: Annotated[str | None, typer.Argument(metavar="URL", help="Where its files go. Unset, they stay.")] = None,
     store: Store = None,
 ) -> None:
     """Move a folder's record to PostgreSQL, and its files to a URL, so that several hosts can serve it."""

@@ -6,20 +6,21 @@ import tomllib
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from trierec.errors import TrieRecError
 
+if TYPE_CHECKING:
+    from trierec.storage.shared import Folder
+else:
+    Folder = str  # It is typed as text, and `with_store` makes a folder of it.
+
 MOST_DEPTH = 20
 """How deeply lists and tables may be nested in an argument."""
 
-ModelFolder = Annotated[
-    Any, typer.Argument(metavar="DIR", parser=str, help="A folder made by `trierec train`, or its URL.")
-]
-"""It is typed as text, and `with_store` makes a `Folder` of it."""
-
+ModelFolder = Annotated[Folder, typer.Argument(metavar="DIR", help="A folder made by `trierec train`, or its URL.")]
 Store = Annotated[
     str | None,
     typer.Option(metavar="URL", help="The PostgreSQL database of a shared model. Default: $TRIEREC_STORE."),

@@ -138,11 +138,11 @@ class Store:
                 del _held[key]
 
     @contextmanager
-    def listening(self) -> Iterator[Callable[[float], object]]:
-        """Yield a function that returns once the journal has been written to, or after some seconds."""
+    def listening(self) -> Iterator[Callable[[float], bool]]:
+        """Yield a function that waits up to some seconds for a write to the journal, and tells whether one came."""
         with self._reporting(), closing(self._connect()) as raw:
             raw.execute(f"LISTEN {self.schema}_journal")
-            yield lambda seconds: list(raw.notifies(timeout=seconds, stop_after=1))
+            yield lambda seconds: bool(list(raw.notifies(timeout=seconds, stop_after=1)))
 
     def key(self, name: str) -> int:
         """Return the number of one of the model's advisory locks."""

@@ -229,9 +229,10 @@ class LiveModel:
         """Read the journal as soon as the database says that it has grown."""
         while not stop.is_set():
             with suppress(StorageError), folder.store.listening() as wait:
+                _logged(self._follow_journal)
                 while not stop.wait(GATHER_SECONDS):
-                    _logged(self._follow_journal)
-                    wait(POLL_SECONDS)
+                    if wait(POLL_SECONDS):
+                        _logged(self._follow_journal)
             stop.wait(RECONNECT_SECONDS)
 
     def _follow_journal(self) -> None:

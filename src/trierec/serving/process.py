@@ -29,7 +29,7 @@ from trierec.serving.access import is_loopback
 from trierec.serving.app import create_app
 from trierec.serving.metrics import count_across_processes
 from trierec.storage.folder import has_histories, read_config
-from trierec.storage.shared import Folder
+from trierec.storage.shared import Folder, SharedFolder
 
 logger = logging.getLogger(__name__)
 
@@ -138,6 +138,8 @@ def run(
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     greeting = f"Serving {folder} on {url} (API docs: {url}/docs)"
+    if (workers > 1 or isinstance(folder, SharedFolder)) and not has_histories(read_config(folder)):
+        logger.warning("This model has no histories, so an event is known only to the worker that took it in.")
     if workers == 1:
         app = _load(folder, threads, options)
 
@@ -148,8 +150,6 @@ def run(
 
         uvicorn.Server(uvicorn.Config(started, factory=True, http=TimedProtocol, **_UVICORN)).run([listener])
         return
-    if not has_histories(read_config(folder)):
-        logger.warning("This model has no histories, so an event is known only to the worker that took it in.")
     with tempfile.TemporaryDirectory(prefix="trierec-") as shared:
         start = partial(_start_worker, folder, threads or 1, drain, options | {"shared": Path(shared)})
         config = uvicorn.Config(start, factory=True, workers=workers, http=TimedProtocol, **_UVICORN)
