@@ -17,6 +17,7 @@ import pytest
 import shops
 import yaml
 from fastapi.testclient import TestClient
+from services import IN_A_URL, PASSWORD
 
 from trierec import Recommender
 from trierec.serving import create_app
@@ -144,10 +145,28 @@ def test_shellcheck_accepts_the_steps_of_the_dockerfile():
     subprocess.run([installed("shellcheck"), "--shell", "sh", "-"], input=steps, text=True, check=True)
 
 
-def test_compose_accepts_its_file_but_not_an_empty_key():
-    check = [installed("docker-compose"), "--file", DEPLOY / "compose.yaml", "--profile", "jobs", "config", "--quiet"]
-    subprocess.run(check, env=os.environ | VARIABLES, check=True)
-    assert subprocess.run(check, env=os.environ | VARIABLES | {"TRIEREC_API_KEY": ""}).returncode != 0
+@pytest.mark.parametrize("file", ["compose.yaml", "hosts/compose.yaml"])
+def test_compose_accepts_its_file_but_not_an_empty_key(file):
+    check = [installed("docker-compose"), "--file", DEPLOY / file, "--profile", "jobs", "config", "--quiet"]
+    environment = os.environ | VARIABLES | {"POSTGRES_PASSWORD": "secret"}
+    subprocess.run(check, env=environment, check=True)
+    assert subprocess.run(check, env=environment | {"TRIEREC_API_KEY": ""}).returncode != 0
+
+
+def test_the_commands_for_several_hosts_share_a_model_with_the_password_apart(command, postgres, tmp_path, monkeypatch):
+    services, runs = yaml.safe_load((DEPLOY / "hosts" / "compose.yaml").read_text())["services"], []
+    monkeypatch.setattr("trierec.serving.process.run", lambda folder, *_, **options: runs.append(create_app(folder)))
+    monkeypatch.chdir(tmp_path)
+    store = postgres.url.replace(f":{IN_A_URL}", "")
+    for name, value in (VARIABLES | {"TRIEREC_STORE": store, "PGPASSWORD": PASSWORD, "TRIEREC_CACHE": "cache"}).items():
+        monkeypatch.setenv(name, value)
+    shops.catalogue().to_csv("items.csv", index=False)
+    shops.planted().to_csv("events.csv", index=False)
+    assert command("train", "events.csv", "--model", "popularity", "--out", "shop", "--store", store).code == 0
+    assert command(*(word.removeprefix("/export/") for word in services["update"]["command"])).code == 0
+    assert command(*expanded(services["server-2"]["command"]), "--host", "127.0.0.1", "--port", 0).code == 0
+    assert TestClient(runs[0]).post("/events", json={"events": [{"user_id": "u1", "item_id": "i1"}]}).is_success
+    assert len(Recommender.imports("shop")) == 2 and not list(tmp_path.rglob("*.sqlite"))
 
 
 def test_systemd_accepts_the_units(tmp_path):
