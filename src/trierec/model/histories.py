@@ -88,7 +88,7 @@ class Histories:
         self._derived: dict[object, Any] = {}
         self._table: tuple[int, Table] | None = None
         self._voters: Voters | None = None
-        self._unsettled: set[str] = set()
+        self._voting, self._unsettled = (math.nan, True), set[str]()
         self.changes, self._has_guests = 0, ensemble.settings.data.order_column is not None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -353,7 +353,8 @@ class Histories:
         Args:
             held_out: Gives the positions in each history between which the events are left out.
         """
-        if self._voters is None or self._voters.since != since:
+        if self._voters is None or self._voting != (since, held_out is None):
+            self._voting = since, held_out is None
             (ids, events, _), self._unsettled = self.table(), set()
             if held_out is not None:
                 starts, ends = (each[events.rows] for each in held_out(self))
