@@ -38,6 +38,7 @@ class LiveCounts:
     """
 
     generates, live = False, True
+    _trending: tuple[float, np.ndarray]
 
     def __init__(self, settings: Settings, catalogue: Catalogue) -> None:
         evidence, self.roles = settings.evidence, EventTypes.of(settings.data)

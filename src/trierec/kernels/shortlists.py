@@ -126,5 +126,6 @@ def sorted_distinct(lists: list[np.ndarray], items: int) -> np.ndarray:
     found, count = np.empty(count, np.int64), 0
     for place, word in enumerate(words):
         while word:
-            found[count], count, word = 64 * place + trailing_zeros(word), count + 1, word & (word - np.uint64(1))
+            found[count] = 64 * place + trailing_zeros(word)  # type: ignore[call-arg]
+            count, word = count + 1, word & (word - np.uint64(1))
     return found[:count]

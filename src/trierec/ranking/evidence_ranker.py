@@ -61,12 +61,10 @@ class EvidenceRanker(Ranker):
             yield np.zeros(1, np.int64)
             return
         lengths = np.array([len(each.items) for each in histories])
-        keys = (
-            [lengths]
-            if self.counts.timeline is None
-            else [list(map(moment, histories)), [each.turn for each in histories]]
-        )
-        order = np.lexsort(keys)
+        if self.counts.timeline is None:
+            order = lengths.argsort(kind="stable")
+        else:
+            order = np.lexsort(([moment(each) for each in histories], [each.turn for each in histories]))
         size = max(min((1024 if self.on_cpu else 8192) // max(k, 32), MOST_SCORES // self.items), 1)
         for run in np.split(order, np.flatnonzero(np.diff(lengths[order] > 0)) + 1):
             yield from (run[start : start + size] for start in range(0, len(run), size))

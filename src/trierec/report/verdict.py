@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from trierec.evaluation.baselines import RECALL
+from trierec.evaluation.replay import verdict as of_replay
 from trierec.evaluation.results import PROTOCOLS
 from trierec.model import Model
+
+BEATS = "This model beats the simple baselines."
 
 OFFERS = {
     "cooccurrence": "what others took along with the user's latest items",
@@ -23,6 +26,12 @@ def verdict(model: Model, baselines: dict[str, Any] | None, against: Mapping[str
     key = PROTOCOLS[bool(model.settings.data.exclude_seen)]
     headline, sentence = _against_baselines(model, baselines)
     sentences, own = [sentence], _unlimited(model.results[key])
+    if "rival" in (replayed := model.results.get("replay", {})):
+        # The baselines above know only the training period, so the live rivals have the last word.
+        sentences.append(f"Live rivals are harder to beat, and a replay of new items has them. {of_replay(replayed)}")
+        if replayed["lead"][0] <= 0 and headline == BEATS:
+            how = "does worse" if replayed["lead"][1] < 0 else "is not clearly better"
+            headline = f"This model beats the simple baselines, but {how} than live counting."
     for name, other in against.items():
         theirs = _unlimited(other.results[key])
         sentences.append(f"It found {_gap(own, theirs)} {name} ({own:.1%} against {theirs:.1%}).")
@@ -44,7 +53,7 @@ def _against_baselines(model: Model, baselines: dict[str, Any] | None) -> tuple[
     rival = f"the best baseline, which offers {OFFERS[best]} and found {theirs:.1%}"
     sentence = f"{found}. That is {_gap(own, theirs)} {rival}."
     if low > 0:
-        return "This model beats the simple baselines.", sentence
+        return BEATS, sentence
     if high < 0:
         return "This model does worse than a simple baseline.", sentence
     chance = f" With {baselines['users']:,} test users, the difference could be chance." * (own != theirs)

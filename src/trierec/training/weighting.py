@@ -1,7 +1,7 @@
 """Learning how to weigh the evidence: the weighting under which the answers of some examples are likeliest."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -111,7 +111,7 @@ def fit_weighting(
 def _train(
     network: WeightingNetwork, examples: list[Example], steps: int, rate: float, habits: bool, progress: Progress
 ) -> None:
-    matrices = [network.hidden[0].weight, network.hidden[2].weight, network.relative.weight]
+    matrices: list[Any] = [network.hidden[0].weight, network.hidden[2].weight, network.relative.weight]
     others = [each for each in network.parameters() if not any(each is matrix for matrix in matrices)]
     optimizers = [
         torch.optim.AdamW(others, rate, weight_decay=DECAY, fused=True),
