@@ -25,7 +25,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from accuracy import record
-from replay import generated
+from observe import generated
 from scipy import sparse
 
 from trierec import Recommender

@@ -35,9 +35,8 @@ def test_the_sentence_gives_the_gap_and_survives_a_forget_and_a_save_without_his
     best = max(each.fit(log, shops.catalogue(), shops.vectors()).evaluate()["recall@10"][0] for each in rivals)
     said = verdict_in(page(model))
     assert said.startswith(f"This model beats the simple baselines. Its top 10 found {own:.1%}")
-    assert f"That is {own / best:.1f} times as much as the best baseline" in said and said.endswith(
-        f"found {best:.1%}."
-    )
+    assert f"That is {own / best:.1f} times as much as the best baseline" in said and f"found {best:.1%}." in said
+    assert "the strongest rival, live" in said
     model.forget([f"u{number}" for number in range(100)])
     assert verdict_in(page(model)) == said
     model.save(tmp_path / "bare", histories=False)

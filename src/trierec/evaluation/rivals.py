@@ -3,9 +3,11 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
 from trierec.config.presets import override
 from trierec.evaluation.metrics import DEPTH
+from trierec.evidence.context import row_of
 from trierec.evidence.live_counts import LiveCounts
 from trierec.evidence.pairs import pair_scores
 from trierec.evidence.votes import count_votes
@@ -17,7 +19,7 @@ from trierec.scorers.timeline import moment
 from trierec.semantic_ids.similarity import between
 
 COOCCURRENCE, TREND = "live cooccurrence", "live trend, half-life"
-NEIGHBOURS, BLEND = "live session neighbours", "live counts times trend"
+NEIGHBOURS, BLEND, IN_CONTEXT = "live session neighbours", "live counts times trend", "live counts in context"
 
 VARIANT = "/"
 """What follows this in a name tells apart the variants of one rival, of which a replay shows the best."""
@@ -26,6 +28,7 @@ EXPLANATIONS = {
     COOCCURRENCE: "The items that co-occur most with the user's latest ones, counted live.",
     NEIGHBOURS: "The other items of the users or sessions that are most like this one, found live.",
     BLEND: "Co-occurrence, plus likeness in content where items are described, times the trend.",
+    IN_CONTEXT: "The items that were had most often with the request's value of one context column.",
 }
 
 
@@ -37,7 +40,7 @@ class Rivals:
     """
 
     def __init__(self, model: Model, items: int) -> None:
-        settings = override(model.settings, {"evidence.sources": ["cooccurrence", "trends"]})
+        settings = override(model.settings, {"evidence.sources": ["cooccurrence", "trends", "context"]})
         self.counts = LiveCounts(settings, Catalogue(np.zeros(items, np.int64)))
         self.counts.fit(model.histories.events)
         self._since = -np.inf if model.ensemble.live_counts is None else model.ensemble.live_counts.voters.since
@@ -68,4 +71,10 @@ class Rivals:
         trends = np.exp(keys)
         for scale, floor, power in product(range(len(keys)), (0.02, 0.3), (0.3, 1.0)):
             scores[f"{BLEND}{VARIANT}{scale} {floor} {power}"] = (liked + floor) * (trends[scale] + 0.01) ** power
-        return {name: items[top_of(own.astype(np.float32), DEPTH)[0]] for name, own in scores.items()}
+        lists = {name: items[top_of(own.astype(np.float32), DEPTH)[0]] for name, own in scores.items()}
+        for column, token in enumerate(query.context.tolist()):
+            row = row_of(counts.leaders, token)
+            usual = counts.leaders.items[row][(counts.leaders.items[row] >= 0) & (counts.leaders.tokens[row] == token)]
+            usual = usual[model.active[usual] & ~np.isin(usual, query.blocked)]
+            lists[f"{IN_CONTEXT}{VARIANT}{column}"] = pd.unique(np.append(usual, lists[COOCCURRENCE]))[:DEPTH]
+        return lists
