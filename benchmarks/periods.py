@@ -27,17 +27,19 @@ def arguments(description, results):
     return parser
 
 
-def periods(folder, validation=False):
+def periods(folder, validation=False, noise=False):
     """Return the first nine tenths of a log, and the rest. Ties in time are shuffled."""
     log = pd.read_parquet(folder / "interactions.parquet").sample(frac=1, random_state=0)
     log = log.sort_values("timestamp", kind="stable", ignore_index=True)
     log = log[: len(log) * 9 // 10] if validation else log
+    if noise:
+        log = log.assign(noise=np.random.default_rng(0).choice(list("abcde"), len(log)))
     return log[: len(log) * 9 // 10], log[len(log) * 9 // 10 :]
 
 
 def trained(args, context=(), settings=None, seed=0, users=None):
     """Return the model and the later events. A model that is kept has the weighting's examples beside it."""
-    (earlier, later), items = periods(args.data, args.validation), args.data / "items.parquet"
+    (earlier, later), items = periods(args.data, args.validation, "noise" in context), args.data / "items.parquet"
     logging.getLogger("trierec").setLevel(logging.ERROR)
     if args.model and args.model.exists():
         return Recommender.load(args.model), later

@@ -5,10 +5,11 @@
     python benchmarks/replay.py DATA/trivago --context destination market device
 
 With --validation, the last tenth is dropped first, so that settings can be chosen without seeing it. With --context,
-users without a past are asked too.
+users without a past are asked too. The column `noise` is made up of five random values, and changes no request.
 """
 
 import time
+from functools import partial
 
 import torch
 from accuracy import ABLATIONS, METRICS, record
@@ -16,6 +17,7 @@ from periods import arguments, conditions, trained
 
 from trierec.cli.options import gather_settings
 from trierec.cli.output import print_metrics
+from trierec.evaluation import replay
 from trierec.memory import keep_freed_memory
 
 
@@ -35,6 +37,8 @@ def main():
     is_kept, started = args.model and args.model.exists(), time.process_time()
     model, later = trained(args, args.context, gather_settings(None, ABLATIONS.get(args.ablation, []), {}), args.seed)
     minutes = None if is_kept else round((time.process_time() - started) / 60, 2)
+    if args.context == ["noise"]:
+        replay.requests_in = partial(replay.requests_in, visitors=False)
     print_metrics(table := model.evaluate(replay=later))
     result = figures(table) | {"training_processor_minutes": minutes, "threads": torch.get_num_threads()}
     name = f"{args.data.name}.{args.ablation or 'default'}{'+context' * bool(args.context)}.{args.seed}"

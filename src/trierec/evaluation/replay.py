@@ -184,7 +184,7 @@ def as_frame(name: str, figures: dict[str, Any]) -> pd.DataFrame:
     return frame
 
 
-def requests_in(model: Model, log: Events, exclude_seen: bool) -> np.ndarray:
+def requests_in(model: Model, log: Events, exclude_seen: bool, visitors: bool = True) -> np.ndarray:
     """Return the rows to ask about: new to the model, of a target type, not ruled out, and with a past or context."""
     (known_users, known, _), coded = model.histories.table(), [Coded.of(log[name]) for name in ("user_id", "item_id")]
     rows = model.histories.rows(log, coded[1], model.stock.index)
@@ -204,7 +204,7 @@ def requests_in(model: Model, log: Events, exclude_seen: bool) -> np.ndarray:
     )
     (events, origin), types = join(known, later), model.types
     wanted = (
-        ((events.positions > 0) | bool(model.settings.data.token_columns))
+        ((events.positions > 0) | (visitors and bool(model.settings.data.token_columns)))
         & types.are_targets(events)
         & ~repeats(events, types.ruling_out(events, exclude_seen))
     )
