@@ -160,6 +160,7 @@ def test_lists_are_answered_while_the_file_is_damaged(folder):
 def test_what_a_user_ignores_fades_for_them_on_every_worker_until_they_want_it(serve):
     server, other, now = serve(), serve(), time.time()
     server.send({"user_id": "u1", "item_id": "i0", "timestamp": now - 9 * DAY})
+    other.send({"user_id": "u3", "item_id": "i0", "timestamp": now - 9 * DAY})
     answer, before = server.ask(user_id="u1", k=42, exclude_seen=False), other.ids(user_id="u2")
     top = answer["items"][0]
 

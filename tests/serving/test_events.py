@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 import schemathesis
 import shops
@@ -91,14 +92,14 @@ def test_a_served_stream_gives_the_lists_of_its_replay(tmp_path):
     model = Recommender(settings=shops.TINY | {"search.replay_requests": 50, "training.epochs": 1}).fit(earlier)
     client, trained = served(model, tmp_path), model._trained
     rows = intake.events_in(trained, later)[0].events
-    asked = replay.requests_in(trained, rows, True)
-    final, _, answers = replay.replayed(trained, rows, asked, True, lambda *_: None, {})
-    ids, lists = final.items["item_id"], []
+    asked, lists = replay.drawn(replay.requests_in(trained, rows, True), 50), []
+    ranked = replay.replay(trained, rows, asked, True, lambda *_: None).ranked["live"]
+    ids = pd.concat([trained.items["item_id"], later["item_id"]]).drop_duplicates(ignore_index=True)
     for row, event in enumerate(later.to_dict("records")):
         if row in asked:
             lists.append(top(client, event["user_id"], at=event["timestamp"], exclude_seen=True))
         send(client, event)
-    assert len(lists) == 50 and lists == [ids[answer.items].tolist() for answer in answers]
+    assert len(lists) == 50 and lists == [ids[items].tolist() for items in ranked]
     assert len(ids) > len(trained.items)
 
 

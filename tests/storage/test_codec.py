@@ -86,7 +86,11 @@ def test_a_save_without_histories_erases_those_of_the_folder_only_if_told_to(mod
     model.save(folder, histories=False, erase_histories=True)
     assert not shops.mentions(folder, "u149")
     restored = Recommender.restore(folder)
-    assert restored.recommend(histories={"v": ["i1"]}).equals(model.recommend(histories={"v": ["i1"]}))
+    model.save(folder.with_name("bare"), histories=False)
+    ours, bare = (
+        each.recommend(histories={"v": ["i1"]}) for each in (restored, Recommender.load(folder.with_name("bare")))
+    )
+    assert ours.equals(bare) and ours["item_id"][0] == model.recommend(histories={"v": ["i1"]})["item_id"][0]
     with pytest.raises(TrieRecError, match="without histories"):
         restored.recommend(["u1"])
 

@@ -22,6 +22,9 @@ REQUEST, PAIRS, REPEATS, TRENDS, VOTES, CONTEXT = range(len(GROUPS))
 LONG_AGO = 86_400.0
 """The trends are not read for a request that lies more than this many seconds before the log's present."""
 
+IDLE = 600.0
+"""The votes' clock stops this many seconds after the log's present."""
+
 
 class Plan(NamedTuple):
     """What the settings say.
@@ -89,7 +92,7 @@ def read_counts(
     if trending:
         own.fill_trends(_columns(out, plan, TRENDS), trends, items)
     if has[VOTES] and len(of_users.spans):
-        fill_votes(_columns(out, plan, VOTES), of_items, items, voted, cells, votes, request, now)
+        fill_votes(_columns(out, plan, VOTES), of_items, items, voted, cells, votes, request, now, at)
     fill_context(_columns(out, plan, CONTEXT), tally, pairs.events, items, context, tick)
     for number, item in enumerate(proposed):
         if item != proxies[number]:
@@ -103,13 +106,13 @@ def read_counts(
 def _moments(times: np.ndarray, at: float, newest: float, real_times: bool) -> tuple[np.ndarray, float]:
     """Return the times of a history and of its request as the votes take them, given the log's `newest` time.
 
-    A history without times has just happened, and a log that has been idle is as if a day had passed.
+    A history without times has just happened, and for a log that has fallen silent the clock stops.
     """
     if not real_times:
         return np.full(len(times), -math.inf), math.inf
     if math.isnan(at) and (not len(times) or times[-1] < REAL_TIMES_FROM):
         return np.full(len(times), newest), newest
-    return times, min(times[-1] if math.isnan(at) else at, newest + LONG_AGO)
+    return times, min(times[-1] if math.isnan(at) else at, newest + IDLE)
 
 
 @inner_kernel

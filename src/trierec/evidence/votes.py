@@ -192,8 +192,9 @@ def fill_votes(
     votes: np.ndarray,
     request: np.ndarray,
     now: float,
+    at: float,
 ) -> None:
-    """Set the columns of `NAMES`, given what `count_votes` returned."""
+    """Set the columns of `NAMES`, given what `count_votes` returned. No user counts who came after the request."""
     for row, item in enumerate(items):
         place = cells[cell_of(cells, voted, item)]
         if place >= 0:
@@ -201,7 +202,7 @@ def fill_votes(
                 out[row, kind] = log1p(np.float32(10) * votes[place, kind])
         if item < len(of_items.spans):
             times = of_items.times[of_items.spans[item, START] :][: of_items.spans[item, LENGTH]]
-            out[row, KINDS], until = log1p(np.float32(len(times))), place_of(times, now + 1)
+            out[row, KINDS], until = log1p(np.float32(len(times))), place_of(times, (at if at > now else now) + 1)
             for span, seconds in enumerate(SPANS):
                 out[row, KINDS + 1 + span] = log1p(np.float32(until - place_of(times[:until], now - seconds)))
         for column, value in enumerate(request):
