@@ -14,6 +14,7 @@ from trierec.evidence.votes import count_votes
 from trierec.kernels.shortlists import distinct, top_of
 from trierec.model import Model
 from trierec.ranking.query import Allowed, Query
+from trierec.record.stock import Status
 from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.timeline import moment
 from trierec.semantic_ids.similarity import between
@@ -55,7 +56,9 @@ class Rivals:
         items = distinct(np.concatenate([near, voted, counts.trends.leaders[counts.trends.leaders >= 0]]))
         pairs, voting = np.zeros(len(items)), np.zeros((len(items), votes.shape[1]))
         pairs[items.searchsorted(near)], voting[items.searchsorted(voted)] = strengths, votes
-        passing = Allowed(model.active, query.blocked).passes(items)
+        # A plain method does not wait for several users before it offers an unlisted item.
+        offered = model.statuses <= Status.UNLISTED
+        passing = Allowed(offered, query.blocked).passes(items)
         items, pairs, voting = items[passing], pairs[passing], voting[passing]
         keys, events = counts.trend_scores()[:, items], counts.pairs.events[items]
         keys -= keys.max(1, keepdims=True, initial=0)
@@ -75,6 +78,6 @@ class Rivals:
         for column, token in enumerate(query.context.tolist()):
             row = row_of(counts.leaders, token)
             usual = counts.leaders.items[row][(counts.leaders.items[row] >= 0) & (counts.leaders.tokens[row] == token)]
-            usual = usual[model.active[usual] & ~np.isin(usual, query.blocked)]
+            usual = usual[offered[usual] & ~np.isin(usual, query.blocked)]
             lists[f"{IN_CONTEXT}{VARIANT}{column}"] = pd.unique(np.append(usual, lists[COOCCURRENCE]))[:DEPTH]
         return lists
