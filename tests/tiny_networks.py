@@ -68,10 +68,10 @@ def generator(codes=None, seed=0, **settings):
         return shaken(Generator(ModelSettings(**SMALL | settings), replace(facts(len(codes)), content=vectors), codes))
 
 
-def sasrec(items=ITEMS, seed=0, **settings):
+def sasrec(items=ITEMS, seed=0, timely=False, **settings):
     small = {"width": 16, "layers": 2, "heads": 2, "history": 8, "dropout": 0.0, "input_dropout": 0.0}
     with seeded(seed):
-        return shaken(SASRec(DenseSettings(**small | {"temperature": 0.3} | settings), facts(items)))
+        return shaken(SASRec(DenseSettings(**small | {"temperature": 0.3} | settings), facts(items), timely))
 
 
 def histories(lengths=(1, 8, 3, 12, 5), items=ITEMS, seed=0):

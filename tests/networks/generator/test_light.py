@@ -14,7 +14,7 @@ from trierec.networks.generator.light import LightGenerator
 from trierec.networks.generator.search import exact_search
 from trierec.scorers.filters import blocking
 
-TEACHER = networks.sasrec()
+TEACHER = networks.sasrec(timely=True)
 
 
 def light(**changes):
