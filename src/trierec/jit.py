@@ -35,6 +35,12 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
         return njit(function, **options)
 
 
+def awaits_cache(function: Any) -> bool:
+    """Tell whether a kernel's machine code can be kept between runs, and is not there yet."""
+    folder = function.stats.cache_path
+    return folder is not None and not any(Path(folder).glob(f"*{function.py_func.__qualname__}*"))
+
+
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 
 exact_kernel = _compiled

@@ -40,6 +40,7 @@ from trierec.training.importing import first_import, without_erased
 from trierec.training.inputs import describe_data, read_first_log, split_log
 from trierec.training.outcome import Update
 from trierec.training.update import update
+from trierec.training.warming import compile_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -184,6 +185,7 @@ class Recommender(QueryMethods):
             raise TrieRecError("There is nothing to resume from. Name the folder as checkpoint.")
         changes = short_settings(epochs, minutes, keep_last, split) | ({"training.catch_up": True} if all_data else {})
         asked = override(self._asked, changes)
+        compile_ahead()
         log = read_first_log(interactions, items, asked, users)
         # Of several hosts, only the first needs to have the folder.
         if target is not None and processes.from_leader(lambda: folder.has_model(target)):

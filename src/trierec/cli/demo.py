@@ -33,8 +33,10 @@ def demo(
 ) -> None:
     """Train and query a model on a generated shop."""
     from trierec.storage.folder import check_target
+    from trierec.training.warming import compile_ahead
 
     check_target(out)
+    compile_ahead()
     from trierec.data.datasets.demo import make_shop
     from trierec.recommender import Recommender
 

@@ -88,7 +88,7 @@ class ModelSettings(Section):
     """Train with co-occurrence as the prior of each branch, where it is evidence, to learn only what it misses."""
 
     distillation: float = Field(default=0.0, ge=0, le=1)
-    """The share of the target at the first two levels that comes from a dense scorer."""
+    """T5: the share of the target at the first two levels that comes from a dense scorer."""
 
     epochs: PositiveFloat | None = None
     """Passes over the training events. Unset, training.epochs counts."""

@@ -16,6 +16,9 @@ from trierec.scorers.timeline import in_order
 BEFORE_BASKETS = 0.5
 """In a log of baskets, the requests before one for each request while one is being filled."""
 
+TELLING = 1.3
+"""A basket's order says something if neighbours in it recur so many times as often as items that lie further apart."""
+
 
 class Request(NamedTuple):
     """A history, and the distinct items that came next.
@@ -23,12 +26,14 @@ class Request(NamedTuple):
     Attributes:
         networks: Whether the networks may be asked. They have learned their training events by heart.
         weight: How many such requests it stands for, where those for new items are drawn more often than others.
+        first: The target that came first and so counts as much as the others together, or -1 if all count alike.
     """
 
     history: History
     targets: np.ndarray
     networks: bool = True
     weight: float = 1.0
+    first: int = -1
 
 
 def draw(
@@ -36,7 +41,7 @@ def draw(
 ) -> list[Request]:
     """Ask about up to `most` of the marked events, each at its own turn.
 
-    The next few events of the same timestamp count as answers too, since their order says little.
+    The next few events of the same timestamp count as answers too.
     """
     types, numbers = EventTypes.of(data), np.arange(len(events.items))
     is_target, is_new = types.are_targets(events), ~repeats(events, types.ruling_out(events, True))
@@ -57,14 +62,21 @@ def draw(
     positive, turns = numbers[~np.array(types.negative)[events.event_types]], np.zeros_like(numbers)
     turns[positive[in_order(types.positive(events))]] = np.arange(len(positive))
     rarity = 1 / favour[found] if len(found) == most else np.ones(len(found))
+    leads = events.tied & (bool(data.baskets) and _order_tells(events))
 
     def request(event: int, weight: float) -> Request:
         row, ahead = events.rows[event], slice(event, ends[event])
         past = slice(max(events.offsets[row], event - LONG_HISTORY), event)
         asked = (float(events.times[event]), int(events.users[row]), events.tokens[event])
         history = History(events.items[past], events.times[past], events.event_types[past], *asked)
-        return Request(
-            history._replace(turn=int(turns[event])), distinct(events.items[ahead][is_target[ahead]]), True, weight
-        )
+        targets, first = distinct(events.items[ahead][is_target[ahead]]), events.items[event] if leads[event] else -1
+        return Request(history._replace(turn=int(turns[event])), targets, True, weight, int(first))
 
     return list(map(request, found.tolist(), (rarity / rarity.mean()).tolist())) if len(found) else []
+
+
+def _order_tells(events: Sequences, apart: int = 4) -> bool:
+    baskets, items = np.cumsum(~events.tied), events.items
+    starts = np.flatnonzero(baskets[apart:] == baskets[:-apart])
+    near, far = (len(starts) - len(np.unique(items[starts] << 32 | items[starts + gap])) for gap in (1, apart))
+    return near > TELLING * far

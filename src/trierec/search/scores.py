@@ -12,12 +12,13 @@ import pandas as pd
 from trierec.search.clicks import Choices
 from trierec.search.spelling import Spelling
 
-GUESS, WORDS, BEST_WORDS, TRIGRAMS, MEANING, TREND = -2.3, 0.7, 2.0, 3.0, 3.0, 0.8
-"""The logarithm of the guess: a constant, and the weights of the share of words, of the same relative to the best
-item's, of the trigrams, of the meaning and of the trend's logarithm."""
+GUESS, WORDS, TRIGRAMS, MEANING, TREND = -1.0, 0.5, 3.0, 6.0, 0.9
+"""The logarithm of the guess: a constant, and the weights of the share of words, of the trigrams, of the meaning and of
+the trend's logarithm."""
 
-ON_TOPIC = 1.4
-"""The weight of the relative share of words in the whole, so that choices for a part of the query do not take over."""
+ON_TOPIC = 2.1
+"""The weight in the whole of the share of words, relative to the best item's. It keeps choices for a part of the query
+from taking over."""
 
 LIKENESS, CROWD = np.array([1.76, 2.35, 0.2, 0.81, -0.65]), 0.67
 """The weights of `Choices.likeness`, and the power of a query's choices that each of them is divided by."""
@@ -53,7 +54,7 @@ class Clues(NamedTuple):
         """Return the logarithm of each item's odds, given that of its trend."""
         words = self.spelling.words
         relative = (words / words[offered].max(initial=MATCH_WORDS)).clip(max=1) ** 2
-        text = WORDS * words**2 + BEST_WORDS * relative + TRIGRAMS * self.spelling.trigrams + MEANING * self.meaning
+        text = WORDS * words**2 + TRIGRAMS * self.spelling.trigrams + MEANING * self.meaning
         return np.log(self.votes + np.exp(GUESS + text + TREND * trend)) + ON_TOPIC * relative
 
 

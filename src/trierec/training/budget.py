@@ -20,7 +20,7 @@ TAUGHT_EPOCHS, TAUGHT_TARGETS = 6, 1_000_000
 DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
 """The same for a dense scorer or an item-ID baseline."""
 
-LIGHT_EPOCHS, LIGHT_TARGETS = 2, 500_000
+LIGHT_EPOCHS, LIGHT_TARGETS = 2, 100_000
 """The same for the light generator, which goes on from its teacher's layers."""
 
 TEACHER_EPOCHS, TEACHER_TARGETS = 12, 2_300_000

@@ -119,7 +119,7 @@ class Gatherer:
         ruling = np.array(types.negative) | (np.array(types.seen) & drops)
         groups = {each: np.char.startswith(ranker.names, f"{each}: ") for each in ("trends", "votes")}
         candidates, _ = ranker.candidates([each.history for each in asked], asked[0].networks)
-        for found, (history, wanted, networks, weight) in zip(candidates, asked, strict=True):
+        for found, (history, wanted, networks, weight, first) in zip(candidates, asked, strict=True):
             keep = outside(found.items, distinct(history.items[ruling[history.types]]))
             keep &= self.listed[found.items] | (counts.pairs.events[found.items] > 0)
             hits = ~outside(found.items, distinct(wanted)) & keep
@@ -139,10 +139,14 @@ class Gatherer:
             keep &= hits | (self.random.random(len(keep)) < share)
             # As in NDCG@10, each item of a basket counts in full, up to ten.
             each = min(DEPTH / len(wanted), 1) / (1 if hits.any() else MISSES_KEPT)
+            shares = np.append(len(wanted) - hits.sum(), hits[keep]).astype(np.float32)
+            if first >= 0:
+                shares[np.append(False, found.items[keep] == first).argmax()] += len(wanted)
+                shares /= 2
             yield Example(
                 np.append(np.float32(rest), (prior - np.float32(np.log(share)) * ~hits)[keep]),
                 np.vstack([best, features[keep]]).astype(np.float16),
-                np.append(len(wanted) - hits.sum(), hits[keep]).astype(np.float32) * np.float32(each),
+                shares * np.float32(each),
                 np.append(True, found.unseen[keep]),
                 weight,
             )

@@ -110,7 +110,7 @@ class ScorerTrainer:
         if self.networks.clock is not None and self.earlier is None:
             later = ["weighting"] * (COUNTS in others) + ["test"] + ["catch-up"] * self.settings.training.catch_up
             self.networks.clock.claims = (
-                dict.fromkeys(names, 0.7 if self.settings.model.is_light else 2.0)
+                dict.fromkeys(names, 0.2 if self.settings.model.is_light else 2.0)
                 | dict.fromkeys(dense, 1.0)
                 | dict.fromkeys(later, 0.5)
             )
@@ -150,9 +150,11 @@ class ScorerTrainer:
         catalogue = replace(self.catalogue, content=table, codes=from_leader(lambda: codes))
         kind = "light-generator" if self.settings.model.is_light else "generator"
         generator = cast(TrieScorer, self._built(name, kind, self.settings, catalogue))
+        teacher = prior = None
         if isinstance(generator, LightGenerator):
             generator.inherit(cast(SASRec, self.dense(0)))
-        teacher, prior = self.dense(0) if self.settings.model.distillation else None, None
+        elif self.settings.model.distillation:
+            teacher = self.dense(0)
         scannable = len(self.items) <= self.settings.search.scan_limit
         if self.settings.model.evidence_prior and "cooccurrence" in self.settings.evidence.sources and scannable:
             prior = EvidencePrior(self.settings, self.networks.lesson(generator), len(self.items)).to(self.device)
