@@ -14,6 +14,7 @@ _TAUGHT = {
     "model.history": None,
     "model.item_vectors": True,
     "model.distillation": 0.5,
+    "dense.negatives": 1024,
     "training.embedding_rate": 8.0,
 }
 """A generator that learns from a dense scorer as well as from the log."""

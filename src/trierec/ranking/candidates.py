@@ -14,6 +14,8 @@ from trierec.ranking.query import Ranked
 LIFT = "lift by the backbone"
 """The feature for how far the backbone's log-probability exceeds that of a guess, and 0 if it is not known."""
 
+CONTENT_SCORE = "content: score"
+
 
 def feature_names(
     learned: Mapping[str, Sequence[str]], described: Mapping[str, Sequence[str]], counted: Sequence[str]

@@ -4,7 +4,7 @@ Most scorers bury such an item. So those that read content score it themselves, 
 like it in its place, and one offset sets the share of all lists that cold items take.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -26,12 +26,15 @@ class ColdStart:
         neighbours: The trained items most like each, `[cold items, neighbours]`.
         offset: What is added to their scores, as an array of no dimensions.
         content: The content of every item.
+        likeness: Under a weighting, their own likeness to the history is added too, at this weight. A neighbour's
+            counts alone would favour whatever resembles a bestseller.
     """
 
     items: np.ndarray
     neighbours: np.ndarray
     offset: np.ndarray
     content: np.ndarray
+    likeness: np.ndarray = field(default_factory=lambda: np.zeros((), np.float32))
 
     @cached_property
     def mask(self) -> np.ndarray:

@@ -178,7 +178,7 @@ class Ensemble:
         if self.features is None or not len(items) or not settings.most_share:
             return replace(self, cold=None)
         neighbours = nearest(self.features.values, items, np.flatnonzero(self.counts), settings.neighbours)
-        cold = ColdStart(items, neighbours, np.zeros((), np.float32), self.features.values)
+        cold = ColdStart(items, neighbours, np.zeros((), np.float32), self.features.values, np.ones((), np.float32))
         offset = cold_offset(replace(self, cold=cold), active, users, now)
         return replace(self, cold=replace(cold, offset=np.array(offset, np.float32)))
 

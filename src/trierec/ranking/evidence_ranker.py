@@ -17,7 +17,7 @@ import numpy as np
 from trierec.evidence.live_counts import LiveCounts
 from trierec.kernels.shortlists import distinct, outside, top_of
 from trierec.ranking.backends import Backend, Compiled
-from trierec.ranking.candidates import Candidates, feature_names
+from trierec.ranking.candidates import CONTENT_SCORE, Candidates, feature_names
 from trierec.ranking.query import FUSED, NOTHING, Allowed, Query, Ranked, best_of, within
 from trierec.ranking.ranker import Lists, Ranker
 from trierec.ranking.weighting import Weighting
@@ -170,7 +170,8 @@ class EvidenceRanker(Ranker):
             math.log(self.counts.settings.rest_factor)
         )
         if self.cold is not None:
-            logits += (found.proxies != found.items) * self.cold.offset
+            alike = features[:, self.names.index(CONTENT_SCORE)] if CONTENT_SCORE in self.names else 0
+            logits += (found.proxies != found.items) * (self.cold.offset + self.cold.likeness * alike)
         most = float(logits.max(initial=rest))
         return logits, most + math.log(float(np.exp(logits - most).sum()) + math.exp(rest - most))
 

@@ -49,7 +49,7 @@ def arrays_of(ensemble: "Ensemble") -> Arrays:
     if (features := ensemble.features) is not None:
         groups["features"] = {"values": features.values, "projection": features.projection}
     if (cold := ensemble.cold) is not None:
-        groups["cold"] = {"items": cold.items, "neighbours": cold.neighbours, "offset": cold.offset}
+        groups["cold"] = {name: getattr(cold, name) for name in ("items", "neighbours", "offset", "likeness")}
     for name, origin in ensemble.origins.items():
         groups[f"{name}/scorer"] = {"counts": ensemble.scorers[name].counts} | ensemble.scorers[name].save()
         if origin.tokenizer is not None:

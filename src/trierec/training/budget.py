@@ -23,7 +23,7 @@ DENSE_EPOCHS, DENSE_TARGETS = 20, 2_600_000
 LIGHT_EPOCHS, LIGHT_TARGETS = 2, 100_000
 """The same for the light generator, which goes on from its teacher's layers."""
 
-TEACHER_EPOCHS, TEACHER_TARGETS = 12, 2_300_000
+TEACHER_EPOCHS, TEACHER_TARGETS = 12, 3_000_000
 """The same for that teacher, whose training the generator finishes."""
 
 POWER, TAUGHT_POWER = 0.6, 0.45

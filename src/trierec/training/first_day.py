@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from trierec.evaluation.metrics import DEPTH
-from trierec.ranking.candidates import LIFT
+from trierec.ranking.candidates import CONTENT_SCORE, LIFT
 from trierec.ranking.weighting import Weighting
 from trierec.training.examples import Example
 
@@ -14,7 +14,7 @@ FEWEST, ENOUGH = 30, 1500
 
 WEIGHTS = {
     LIFT: -1.0,
-    "content: score": 1.2,
+    CONTENT_SCORE: 1.2,
     "cooccurrence: after, by recency": 0.4,
     "cooccurrence: before, by recency": 0.25,
     "votes: by all items": 0.1,

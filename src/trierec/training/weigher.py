@@ -7,6 +7,7 @@ import numpy as np
 from trierec.data.sequences import Sequences
 from trierec.data.splits import Split
 from trierec.progress import Progress
+from trierec.ranking.candidates import CONTENT_SCORE
 from trierec.ranking.ensemble import Ensemble
 from trierec.ranking.evidence_ranker import EvidenceRanker
 from trierec.ranking.weighting import Weighting
@@ -50,7 +51,7 @@ class Weigher:
 
     def _chosen(self, examples: list[Example]) -> Weighting:
         names = cast(EvidenceRanker, self.ensemble.ranker).names
-        if "content: score" in names and not is_worth_learning(examples, names, self._fitted):
+        if CONTENT_SCORE in names and not is_worth_learning(examples, names, self._fitted):
             return fixed_weighting(names)
         return self._fitted(examples)
 
