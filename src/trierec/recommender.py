@@ -1,16 +1,15 @@
 """The one class that most programs need."""
 
 import logging
-import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from trierec.arguments import as_folder, as_settings, require, short_settings
+from trierec.arguments import as_settings, require, short_settings
 from trierec.config.presets import override, resolve
 from trierec.config.settings import Settings
 from trierec.data.ids import id_list
@@ -29,9 +28,10 @@ from trierec.queries.tables import health_table, semantic_id_table
 from trierec.queries.users import customers, everyone
 from trierec.record.changes import Change
 from trierec.record.record import Record
-from trierec.storage import copying, folder, maintenance
+from trierec.storage import folder, maintenance
 from trierec.storage.home import Home, open_shop, refreshed, save_shop
-from trierec.storage.shared import Folder, locate
+from trierec.storage.methods import FolderMethods, Place
+from trierec.storage.shared import locate
 from trierec.training import processes
 from trierec.training.checkpoints import Checkpoints
 from trierec.training.clock import budget
@@ -44,11 +44,8 @@ from trierec.training.warming import compile_ahead
 
 logger = logging.getLogger(__name__)
 
-Place = str | os.PathLike[str] | Folder
-"""The path or the URL of a model's folder."""
 
-
-class Recommender(QueryMethods):
+class Recommender(QueryMethods, FolderMethods):
     """A next-item recommender that generates semantic IDs along a trie.
 
     Several threads may use one at once. Changes take turns, and queries do not wait for them.
@@ -381,37 +378,6 @@ class Recommender(QueryMethods):
         pick_device(device)
         logger.info("%s", maintenance.restore(locate(path, store), version))
         return cls.load(path, device=device, progress=progress, store=store)
-
-    @staticmethod
-    def versions(path: Place, *, store: str | None = None) -> pd.DataFrame:
-        """Return `number`, `saved`, `cause` and `current` for each version that a folder keeps, the newest first."""
-        table = pd.DataFrame(map(asdict, maintenance.versions(locate(path, store))))
-        return table.assign(saved=pd.to_datetime(table["saved"], utc=True))
-
-    @staticmethod
-    def imports(path: Place, *, store: str | None = None) -> pd.DataFrame:
-        """Return `name`, `imported`, `source`, `events` and `set_aside` of each import of a folder, newest first."""
-        return maintenance.imports(locate(path, store))
-
-    @staticmethod
-    def set_aside(path: Place, name: str, *, store: str | None = None) -> None:
-        """Leave the events and the catalogue of one of a folder's `imports` out of everything."""
-        maintenance.set_aside(locate(path, store), name, True)
-
-    @staticmethod
-    def bring_back(path: Place, name: str, *, store: str | None = None) -> None:
-        """Undo `set_aside`."""
-        maintenance.set_aside(locate(path, store), name, False)
-
-    @staticmethod
-    def backup(path: Place, out: str | os.PathLike[str], *, store: str | None = None) -> None:
-        """Copy a folder to a new one, even while it is served or updated."""
-        copying.backup(locate(path, store), as_folder(out, "out"))
-
-    @staticmethod
-    def move(path: Place, to: str | os.PathLike[str] | None = None, *, store: str | None = None) -> None:
-        """Move a folder's record to a PostgreSQL database, and its files `to` a URL, so that hosts can share it."""
-        copying.move(path, to, store)
 
     def _refresh(self) -> None:
         if self._home is not None:

@@ -18,7 +18,9 @@ SHOPPERS, DAYS, LIFT = 20_000, 21, 0.3
 
 SMALL = {
     "dense.width": 32,
-    "training.epochs": 4,
+    "dense.epochs": 3,
+    "model.epochs": 1,
+    "model.evidence_prior": False,
     "training.validation_users": 300,
     "evidence.replayed_events": 3000,
     "search.replay_requests": 300,

@@ -14,7 +14,7 @@ BYTES = np.dtype((np.void, ROW.itemsize))
 
 
 class Appended(NamedTuple):
-    """What `Histories.add` would make of some of the events, one by one.
+    """What `Ledger.add` would make of some of the events, one by one.
 
     Attributes:
         taken: Marks those events.

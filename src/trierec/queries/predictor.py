@@ -9,7 +9,7 @@ import numpy as np
 from trierec.errors import TrieRecError
 from trierec.kernels.shortlists import distinct, top_of
 from trierec.model import Model
-from trierec.model.histories import NO_ROWS
+from trierec.model.ledger import NO_ROWS
 from trierec.model.meanings import State
 from trierec.queries.catalogue import CatalogueView
 from trierec.queries.mix import mixed_top
