@@ -55,6 +55,7 @@ def test_nonsense_gives_an_empty_list_and_a_note_and_a_long_query_is_refused(mod
     for words, note in (("qzxv wkpl 17", "No item matches these words."), (" ?! ", "The query has no words.")):
         table = model.search(words, explain=True, titles=True)
         assert table.empty and list(table.attrs["notes"].values()) == [note]
+        assert table["title"].str.lower().empty
     for words, message in (("a" * 201, "limit is 200"), (None, "text")):
         with pytest.raises(TrieRecError, match=message):
             model.search(words)

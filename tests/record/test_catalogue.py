@@ -68,6 +68,13 @@ def test_a_twin_goes_to_those_who_would_get_the_original(trained, kind):
     assert first.to_dict() == {"a": "twin5", "b": "twin25"}
 
 
+def test_of_two_new_items_beside_one_old_item_that_which_is_like_the_history_comes_first(trained):
+    vectors, tilts = shops.vectors()["embedding"], {"unlike": -0.5, "like": 0.5}
+    rows = [vectors[25] + tilt * vectors[4] for tilt in tilts.values()]
+    model = trained("default").add_items(pd.DataFrame({"item_id": list(tilts), "embedding": rows}))
+    assert model.recommend(history=["i4"], allow=list(tilts))["item_id"].tolist() == ["like", "unlike"]
+
+
 def test_a_twin_stands_beside_the_original_in_both_tries():
     model = shops.fit(settings=shops.FUSED | {"training.epochs": 0.2})
     ids = model.add_items(twins(5)).semantic_ids().set_index("item_id")

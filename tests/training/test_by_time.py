@@ -9,6 +9,9 @@ import pytest
 import shops
 
 from trierec import Recommender, compare
+from trierec.config.data import DataSettings
+from trierec.data.sequences import Sequences
+from trierec.evaluation.requests import draw
 from trierec.evaluation.rivals import BLEND, NEIGHBOURS
 from trierec.report import write_report
 from trierec.training import weigher
@@ -86,3 +89,14 @@ def test_an_update_refreshes_the_weighting(model):
     assert updated.update(later, settings={"updates.checks": False}, fresh=False).accepted
     old, new = (each._trained.ensemble.weighting for each in (model, updated))
     assert old.names == new.names and not np.allclose(old.arrays["direct.weight"], new.arrays["direct.weight"])
+
+
+@pytest.mark.parametrize("is_ordered", [True, False])
+def test_the_next_line_of_a_basket_counts_most_only_if_the_order_of_lines_says_something(is_ordered):
+    random = np.random.default_rng(0)
+    baskets = random.integers(100, size=(100, 1)) + random.integers(1, 3, (100, 8)).cumsum(1)
+    baskets = baskets if is_ordered else random.permuted(baskets, axis=1)
+    events = Sequences(np.arange(0, 801, 8), baskets.ravel(), np.repeat(1.7e9 + np.arange(100), 8), np.arange(100))
+    asked = draw(events, np.ones(800, bool), 200, DataSettings(baskets=True), random)
+    expected = [baskets[each.history.user, len(each.history.items)] if is_ordered else -1 for each in asked]
+    assert len(asked) == 200 and [each.first for each in asked] == expected

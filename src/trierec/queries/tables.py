@@ -82,7 +82,7 @@ def _table(predictor: Predictor, request: ListRequest, shelves: Sequence[Shelf],
         copy=False,
     )
     if title:
-        table["title"] = item_texts(model.items.take(items), [title])
+        table["title"] = pd.array(item_texts(model.items.take(items), [title]), TEXT)
     if request.explain:
         found = [each for shelf, answer in pairs for each in shelf.reasons(predictor, answer)]
         table["because"] = pd.Series([ids.take(each.items).tolist() for each in found], dtype=object)

@@ -26,7 +26,8 @@ def compile_ahead() -> subprocess.Popen | None:
     return subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=nowhere, stdout=nowhere, stderr=nowhere)
 
 
-def _ask_a_tiny_shop() -> None:
+def ask_a_tiny_shop() -> None:
+    """Call the kernels as a training will."""
     events, catalogue = Sequences.of([[0, 1]]), Catalogue(np.ones(2, np.int64), content=np.eye(2, dtype=np.float32))
     (history,), counts = histories_in(events), LiveCounts(Settings(), catalogue)
     counts.fit(events)
@@ -36,4 +37,4 @@ def _ask_a_tiny_shop() -> None:
 
 
 if __name__ == "__main__":
-    _ask_a_tiny_shop()
+    ask_a_tiny_shop()

@@ -41,9 +41,10 @@ class NodeVectors(nn.Module):
         if self._nodes is None or self._nodes.device != self.items.device:
             (trie, counts), device = self._covered, self.items.device
             with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
-                weights = counts.to(device) + 1
-                totals = [trie.totals((each * weights).double()).float() for each in self.items.T.split(8)]
-                self._nodes = nn.functional.normalize(torch.cat(totals).T.contiguous())
+                weights, nodes = counts.to(device) + 1, self.items.new_empty(len(trie.code), self.items.shape[1])
+                for columns, totals in zip(self.items.T.split(8), nodes.T.split(8), strict=True):
+                    totals.copy_(trie.totals((columns * weights).double()))
+                self._nodes = nn.functional.normalize(nodes, out=nodes)
         return self._nodes
 
     def extend(self, items: int, nearest: np.ndarray | None) -> None:
