@@ -20,7 +20,6 @@ SMALL = {
     "dense.width": 32,
     "dense.epochs": 3,
     "model.epochs": 1,
-    "model.evidence_prior": False,
     "training.validation_users": 300,
     "evidence.replayed_events": 3000,
     "search.replay_requests": 300,

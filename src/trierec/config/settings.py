@@ -85,7 +85,7 @@ class ModelSettings(Section):
     stay fixed, and the scorer itself is not kept. Needs child_softmax."""
 
     evidence_prior: bool = True
-    """Train with co-occurrence as the prior of each branch, where it is evidence, to learn only what it misses."""
+    """T5: train with co-occurrence as the prior of each branch, where it is evidence, to learn only what it misses."""
 
     distillation: float = Field(default=0.0, ge=0, le=1)
     """T5: the share of the target at the first two levels that comes from a dense scorer."""

@@ -1,4 +1,4 @@
-"""Training a generator beside the evidence, so that it learns only what co-occurrence misses."""
+"""Training a T5 beside the evidence, so that it learns only what co-occurrence misses."""
 
 import numpy as np
 import torch

@@ -56,10 +56,6 @@ class NetworkTrainer:
         """Return a scorer's seeds. A generator draws the same numbers whether its IDs were made here or given."""
         return self.seed, int(hashes([re.sub("ids|vectors", "text", name)])[0])
 
-    def lesson(self, scorer: Scorer) -> Sequences:
-        """Return the events that a scorer's batches are made from."""
-        return without_runs(self.training) if scorer.timely else self.training
-
     def train(self, name: str, scorer: Scorer, objective: nn.Module | None = None) -> Scorer:
         """Train a scorer in place, from the weights that it has, on its own loss or on that of `objective`."""
         if not scorer.learns:
@@ -79,7 +75,9 @@ class NetworkTrainer:
         timely = scorer.timely and bool(data.real_times)
         half_life = settings.half_life if timely and data.split == "time" else None
         shape = (scorer.history, settings.batch_targets, scorer.packed, bool(data.baskets))
-        batcher = Batcher(self.lesson(scorer), *shape, seed, timely, half_life)
+        batcher = Batcher(
+            without_runs(self.training) if scorer.timely else self.training, *shape, seed, timely, half_life
+        )
         if not batcher.targets:
             return scorer.eval()
         state = checkpoints.read(name) if checkpoints else None

@@ -1,4 +1,4 @@
-"""What a generator is trained on: the true item given the evidence, and a dense scorer's probabilities."""
+"""What a taught T5 is trained on: the true item given the evidence, and a dense scorer's probabilities."""
 
 import torch
 from torch import Tensor, nn

@@ -150,16 +150,18 @@ class ScorerTrainer:
         catalogue = replace(self.catalogue, content=table, codes=from_leader(lambda: codes))
         kind = "light-generator" if self.settings.model.is_light else "generator"
         generator = cast(TrieScorer, self._built(name, kind, self.settings, catalogue))
-        teacher = prior = None
         if isinstance(generator, LightGenerator):
             generator.inherit(cast(SASRec, self.dense(0)))
-        elif self.settings.model.distillation:
-            teacher = self.dense(0)
+            return self.networks.train(name, generator), Origin(kind, source, tokenizer)
+        return self.networks.train(name, generator, self._objective(generator)), Origin(kind, source, tokenizer)
+
+    def _objective(self, generator: TrieScorer) -> Objective | None:
+        """Return what a T5 is trained on, unless that is its own loss."""
+        teacher, prior = self.dense(0) if self.settings.model.distillation else None, None
         scannable = len(self.items) <= self.settings.search.scan_limit
         if self.settings.model.evidence_prior and "cooccurrence" in self.settings.evidence.sources and scannable:
-            prior = EvidencePrior(self.settings, self.networks.lesson(generator), len(self.items)).to(self.device)
-        objective = Objective(generator, teacher, prior) if teacher or prior else None
-        return self.networks.train(name, generator, objective), Origin(kind, source, tokenizer)
+            prior = EvidencePrior(self.settings, self.networks.training, len(self.items)).to(self.device)
+        return Objective(generator, teacher, prior) if teacher or prior else None
 
     def _teacher_pays(self, student: str) -> bool:
         """The light generator is much like its teacher, whose second opinion is only worth a very quick scan."""
