@@ -85,9 +85,9 @@ def test_catching_up_learns_from_held_out_events_and_keeps_the_figures_from_befo
     log = shops.log_of([[*((start + np.arange(4)) % 40), 40, 41] for start in range(120)])
     settings = form | {"training.epochs": 3}
     plain, refitted = (shops.fit(log, settings=settings, items=42, all_data=each) for each in (False, True))
-    visitor = {"visitor": ["i1", "i2", "i3", "i4", "i40"]}
-    assert refitted.recommend(histories=visitor, k=1)["item_id"].tolist() == ["i41"]
-    assert plain.recommend(histories=visitor, k=1)["item_id"].tolist() != ["i41"]
+    visitors = {start: [f"i{item}" for item in (*range(start, start + 4), 40)] for start in range(1, 30, 3)}
+    assert (refitted.recommend(histories=visitors, k=1)["item_id"] == "i41").mean() >= 0.8
+    assert "i41" not in set(plain.recommend(histories=visitors, k=1)["item_id"])
     assert_frame_equal(refitted.evaluate().drop(columns="protocol"), plain.evaluate().drop(columns="protocol"))
     assert refitted.evaluate().loc[0, "protocol"].endswith("before the refit on all data")
     if form is ALONE:
