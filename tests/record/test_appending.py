@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from trierec.data.events import as_events
-from trierec.model import histories as module
+from trierec.model import ledger as module
 from trierec.record.keys import Coded
 
 

@@ -15,7 +15,7 @@ NOW = shops.fashions()["timestamp"].max()
 
 @pytest.fixture(scope="module")
 def trained():
-    return shops.fit(shops.fashions(), "default")
+    return shops.fit(shops.fashions(), "default", settings={"evidence.replayed_events": 1500})
 
 
 @pytest.fixture
