@@ -8,6 +8,7 @@ With --validation, the last tenth is dropped first, so that settings can be chos
 users without a past are asked too. The column `noise` is made up of five random values, and changes no request.
 """
 
+import statistics
 import time
 from functools import partial
 
@@ -27,6 +28,16 @@ def figures(table):
     return {"protocol": table["protocol"][0], "figures": metrics} | table.attrs
 
 
+def request_times(model, later, columns):
+    """Return the median processor milliseconds of a list without context and with it. The two take turns."""
+    times, ids = {"without context": [], "with context": []}, model.items["item_id"].tolist()
+    for number, row in enumerate(later.drop_duplicates("user_id")[:600].to_dict("records")):
+        context, started = {name: row[name] for name in columns} if number % 2 else None, time.process_time()
+        model.recommend(user=row["user_id"], history=[ids[number % len(ids)]], context=context)
+        times["with context" if context else "without context"].append(time.process_time() - started)
+    return {name: round(1000 * statistics.median(each), 3) for name, each in times.items()}
+
+
 def main():
     parser = arguments(__doc__, "replay.json")
     parser.add_argument("--seed", type=int, default=0)
@@ -41,6 +52,8 @@ def main():
         replay.requests_in = partial(replay.requests_in, visitors=False)
     print_metrics(table := model.evaluate(replay=later))
     result = figures(table) | {"training_processor_minutes": minutes, "threads": torch.get_num_threads()}
+    if args.context:
+        result["request_ms"] = request_times(model, later, args.context)
     name = f"{args.data.name}.{args.ablation or 'default'}{'+context' * bool(args.context)}.{args.seed}"
     record(args.out, "validation" if args.validation else "replays", name, result | conditions(args))
 
