@@ -24,7 +24,7 @@ def test_every_released_format_has_models():
 
 @every_model
 def test_it_gives_the_recommendations_that_it_gave(folder):
-    expected = pd.read_csv(folder.with_suffix(".csv"), dtype={"user_id": TEXT, "item_id": TEXT})
+    expected = pd.read_csv(folder.with_suffix(".csv"), dtype=dict.fromkeys(["user_id", "item_id", "title"], TEXT))
     found = Recommender.load(folder, device="cpu").recommend(**ASKED)
     pd.testing.assert_frame_equal(found.astype({"user_id": TEXT}), expected, atol=1e-3)
 
