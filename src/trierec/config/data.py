@@ -23,7 +23,8 @@ class DataSettings(ReadingSettings):
     times and enough events to replay."""
 
     time_share: float = Field(default=0.1, gt=0, lt=0.5)
-    """With a split by time, the share of events in the test period; validation gets as many again."""
+    """With a split by time, the share of events in the test period; validation gets as many again.
+    Unless you set `split`, each has at most 250,000 events."""
 
     baskets: bool | None = None
     """Treat a user's events at one timestamp as a basket, predicted whole. Unset, it follows the log."""

@@ -74,7 +74,7 @@ def read_users(
     id_column = max(candidates or [_ID.find(list(table), None, where)], key=lambda n: shared_with(known, table[n]))
     table = table.iloc[:-1] if ends_in_totals(table, id_column) else table
     ids = IdColumn(table[id_column], f"Column {id_column!r} of {where}", settings.placeholder_ids)
-    if not (given := ids.cells.notna().to_numpy()).any():
+    if not (given := ids.filled).any():
         raise TrieRecError(f"There are no users in {where}. It needs a row with an ID for each.")
     others = [name for name in table if name not in candidates]
     for name in named if named and (whole or not present(named, table)) else ():

@@ -186,7 +186,7 @@ def _identified(
     if ends_in_totals(table, name):
         dropped["row of totals"], table = 1, table.iloc[:-1]
     ids = IdColumn(table[name], f"Column {name!r} of {where}", placeholders)
-    if not (given := ids.cells.notna().to_numpy()).any():
+    if not (given := ids.filled).any():
         raise TrieRecError(f"There are no items in {where}. It needs a row with an ID for each.")
     dropped["no item ID"] = int((~given).sum())
     return ids.kept(given).rename("item_id"), table[given].reset_index(drop=True)

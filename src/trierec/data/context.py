@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.data import DataSettings
+from trierec.data import disk
 from trierec.data.cells import SHEET_ERRORS
 from trierec.data.columns import key
 from trierec.data.ids import id_text
@@ -86,11 +87,15 @@ def context_text(values: Mapping[str, str | None]) -> str | None:
 def context_labels(columns: Mapping[str, Labels]) -> Labels:
     """Return the `context_text` of each row of some columns."""
     rows = np.zeros(len(next(iter(columns.values())).codes), np.int64)
+    combinations = np.zeros((1, 0), np.int64)
     for each in columns.values():
-        rows = pd.factorize(rows * (len(each.names) + 1) + each.codes + 1)[0]
-    first, names = np.unique(rows, return_index=True)[1], list(map(key, columns))
-    cells = (np.array([*each.names, None], object)[each.codes[first]] for each in columns.values())
-    return Labels.of(context_text(dict(zip(names, row, strict=True))) for row in zip(*cells, strict=True)).take(rows)
+        size = len(each.names) + 1
+        pairs = disk.by_parts(lambda own, codes, size=size: own * size + codes % size, rows, each.codes)
+        rows, distinct = disk.numbered(pd.Series(pairs, copy=False))
+        combinations = np.column_stack([combinations[distinct // size], distinct % size])
+    names, cells = list(map(key, columns)), zip(columns.values(), combinations.T, strict=True)
+    values = zip(*(np.array([*each.names, None], object)[codes] for each, codes in cells), strict=True)
+    return Labels.of(context_text(dict(zip(names, row, strict=True))) for row in values).take(rows)
 
 
 def token(column: str, value: str | None, settings: DataSettings) -> int:

@@ -1,21 +1,23 @@
 """A log and its catalogue in internal numbers, which owe nothing to the spelling or order of IDs."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from trierec.config.data import DataSettings
-from trierec.data.core import k_core
+from trierec.data import disk
+from trierec.data.core import in_core
 from trierec.data.event_types import EventTypes, find_types, is_return, role_of
 from trierec.data.frames import TEXT
-from trierec.data.guests import are_guests, of_customers
+from trierec.data.guests import are_guests, customer_rows, of_customers
 from trierec.data.logs import Log
 from trierec.data.returns import ALL, RETURNED, cancelled_sales
 from trierec.data.sequences import Sequences
-from trierec.data.splits import REPEATS_FROM, Split, make_split, repeat_rate, tie_rate, usual_length
+from trierec.data.splits import MOST_HELD_OUT, REPEATS_FROM, Split, make_split, repeat_rate, tie_rate, usual_length
 from trierec.errors import TrieRecError
 
 ONLY_SHOWN, NEUTRAL = "only shown", "neutral type"
@@ -35,7 +37,7 @@ class Dataset:
         split: Every user's events, and which are held out.
         summary: Counts and rates to show, with every dropped row and its reason.
         chosen: The settings that were found by reading the log.
-        origins: For a log with context or queries, the row of `Log.events` that each event of the split is.
+        origins: The row of `Log.events` that each event of the split is.
     """
 
     items: pd.DataFrame
@@ -74,64 +76,105 @@ def make_dataset(
     """
     names = find_types(log.events, settings) or None
     settings = settings.model_copy(update={"event_types": names})
-    # Until the cuts are made, each event has the number of its row in place of its tokens.
-    is_traced = tokens is not None or "query" in log.events
-    numbered = log.events.assign(row=np.arange(len(log.events))) if is_traced else log.events
-    liked, dropped = _in_histories(numbered, settings)
-    events, dropped = k_core(liked, settings.k_core), dict(Counter(log.dropped) + Counter(dropped))
-    if events.empty and len(log.events):
+    events = _Numbered.of(log.events)
+    liked, dropped = _in_histories(events, settings)
+    kept, dropped = in_core(events.users, events.items, liked, settings.k_core), Counter(log.dropped) + Counter(dropped)
+    if not kept.any() and len(log.events):
         raise TrieRecError(f"No event is left in the {settings.k_core}-core. Lower data.k_core.")
     keys = hashes(log.items["item_id"])
     items = log.items.iloc[np.lexsort((keys, keys if content_keys is None else content_keys))]
     if settings.k_core > 1:
-        dropped[f"outside the {settings.k_core}-core"] = len(liked) - len(events)
-        items = items[items["item_id"].isin(events["item_id"].unique())]
-    users = pd.Series(events["user_id"].unique(), name="user_id")
+        dropped[f"outside the {settings.k_core}-core"] = int(liked.sum() - kept.sum())
+        items = items[items["item_id"].isin(events.item_ids[np.unique(events.items[kept])])]
+    users = events.user_ids[disk.counts(events.users, len(events.user_ids), kept) > 0]
     users = users.iloc[np.argsort(hashes(users), kind="stable")].reset_index(drop=True)
-    rows = events["row"].to_numpy() if is_traced else None
-    sequences = to_sequences(
-        events, users, items["item_id"], seed if settings.shuffle_ties else None, EventTypes.of(settings), rows
-    )
+    sequences = events.sequences(kept, users, items["item_id"], seed if settings.shuffle_ties else None, settings)
     if settings.keep_last:
         sequences = sequences.newest(settings.keep_last)
-        dropped[f"before a user's last {settings.keep_last}"] = len(events) - len(sequences.items)
-    origins = sequences.context
-    sequences = replace(sequences, context=None if tokens is None else tokens[origins])
-    customers = of_customers(sequences, users)
-    split = make_split(sequences, settings, customers, by_content and content_keys is not None)
-    dropped = {reason: count for reason, count in dropped.items() if count}
-    summary = {"rows": log.rows, "dropped": dropped, "notes": log.notes + _outliers(customers)}
-    summary |= summarise(split, items, users)
-    return Dataset(items, users, split, summary, log.chosen | {"data.event_types": names}, origins)
-
-
-def _in_histories(events: pd.DataFrame, settings: DataSettings) -> tuple[pd.DataFrame, dict[str, int]]:
-    """Return the events that belong in a history, and how many of the others there are for each reason."""
-    if "event" not in events:
-        return events, {}
-    codes, names = pd.factorize(events["event"])
-    roles = np.array([role_of(name, settings) for name in (*names, None)])[codes]
-    returns = np.array([is_return(name, settings) for name in (*names, None)])[codes]
-    users, items = (pd.factorize(events[name])[0] for name in ("user_id", "item_id"))
-    taken_back = cancelled_sales(
-        users, items, events["timestamp"].to_numpy(), np.where(returns, ALL, 1), roles == "purchase"
+        dropped[f"before a user's last {settings.keep_last}"] = int(kept.sum()) - len(sequences.items)
+    origins, chosen = sequences.context, log.chosen | {"data.event_types": names}
+    assert origins is not None
+    sequences = replace(sequences, context=None if tokens is None else disk.take(tokens, origins))
+    if settings.split is None and settings.time_share * len(origins) > MOST_HELD_OUT:
+        settings = settings.model_copy(update={"time_share": float(f"{MOST_HELD_OUT / len(origins):.2g}")})
+        chosen["data.time_share"] = settings.time_share
+    split = make_split(
+        sequences, settings, of_customers(sequences.sample, users), by_content and content_keys is not None
     )
-    left_out = {ONLY_SHOWN: roles == "shown", NEUTRAL: roles == "neutral", RETURNED: taken_back}
-    kept = events[~np.any(list(left_out.values()), axis=0)]
-    if kept.empty:
+    lengths = sequences.lengths[customer_rows(sequences, users)]
+    summary = {"rows": log.rows, "dropped": {reason: count for reason, count in dropped.items() if count}}
+    summary |= {"notes": log.notes + _outliers(lengths)} | summarise(split, items, users)
+    return Dataset(items, users, split, summary, chosen, origins)
+
+
+class _Numbered(NamedTuple):
+    """A log's columns as places among their distinct values. An event without a type has -1 among the `kinds`."""
+
+    users: np.ndarray
+    user_ids: pd.Series
+    items: np.ndarray
+    item_ids: pd.Series
+    times: np.ndarray
+    kinds: np.ndarray | None = None
+    names: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, events: pd.DataFrame) -> Self:
+        (users, user_ids), (items, item_ids) = disk.numbered(events["user_id"]), disk.numbered(events["item_id"])
+        kinds, names = disk.numbered(events["event"]) if "event" in events else (None, ())
+        return cls(users, user_ids, items, item_ids, events["timestamp"].to_numpy(np.float64), kinds, list(names))
+
+    def by_type(self, function: Callable[[str | None], Any], dtype: type) -> np.ndarray:
+        assert self.kinds is not None
+        return disk.take(np.array([*map(function, self.names), function(None)], dtype), self.kinds)
+
+    def sequences(
+        self, kept: np.ndarray, users: pd.Series, items: pd.Series, tie_seed: int | None, settings: DataSettings
+    ) -> Sequences:
+        """Sort the kept events by user and time. Ties keep the order of the rows, or are shuffled if a seed is given.
+
+        Each event has the number of its row in place of its tokens.
+        """
+        owners = disk.take(pd.Index(users).get_indexer(self.user_ids), disk.where(self.users, kept))
+        ties = [] if tie_seed is None else [np.random.default_rng(tie_seed).random(len(owners))]
+        rows = disk.take(disk.nonzero(kept), disk.order_by(owners, disk.where(self.times, kept), *ties))
+        offsets, types = np.append(0, np.cumsum(disk.counts(owners, len(users)))), EventTypes.of(settings)
+        numbers = pd.Index(items).get_indexer(self.item_ids).astype(np.int64)
+        columns = (disk.by_parts(lambda some: numbers[self.items[some]], rows), disk.take(self.times, rows))
+        kinds = (
+            np.full(len(kept), types.number(None), np.int8)
+            if self.kinds is None
+            else self.by_type(types.number, np.int8)
+        )
+        return Sequences(
+            offsets, *columns, np.arange(len(users)), disk.take(kinds, rows) if types.names else None, context=rows
+        )
+
+
+def _in_histories(events: _Numbered, settings: DataSettings) -> tuple[np.ndarray, dict[str, int]]:
+    """Mark the events that belong in a history, and count the others for each reason."""
+    if events.kinds is None:
+        return np.ones(len(events.times), dtype=bool), {}
+    shown, neutral, sales = (
+        events.by_type(lambda name, role=role: role_of(name, settings) == role, bool)  # type: ignore[misc]
+        for role in ("shown", "neutral", "purchase")
+    )
+    quantities = events.by_type(lambda name: ALL if is_return(name, settings) else 1, np.float32)
+    taken_back = cancelled_sales(events.users, events.items, events.times, quantities, sales)
+    if not (kept := ~(shown | neutral | taken_back)).any():
         raise TrieRecError(
-            f"No event of the log is a purchase or shows interest: its types are {', '.join(names[:20])}. "
+            f"No event of the log is a purchase or shows interest: its types are {', '.join(events.names[:20])}. "
             "Check data.event_column, or give the types other roles with data.event_roles."
         )
+    left_out = {ONLY_SHOWN: shown, NEUTRAL: neutral, RETURNED: taken_back}
     return kept, {reason: int(marked.sum()) for reason, marked in left_out.items() if marked.any()}
 
 
-def _outliers(sequences: Sequences) -> list[str]:
-    if len(sequences.items) < FEW_EVENTS:
+def _outliers(lengths: np.ndarray) -> list[str]:
+    if lengths.sum() < FEW_EVENTS:
         return []
-    busiest = int(sequences.lengths.argmax())
-    count, share = sequences.lengths[busiest], sequences.lengths[busiest] / len(sequences.items)
-    if count <= usual_length(sequences) or share < OUTLIER_SHARE:
+    count, share = lengths.max(), lengths.max() / lengths.sum()
+    if count <= usual_length(lengths) or share < OUTLIER_SHARE:
         return []
     return [
         f"The busiest user has {count:,} events, {share:.0%} of the log, and is left out of the automatic choices. "
@@ -141,8 +184,8 @@ def _outliers(sequences: Sequences) -> list[str]:
 
 def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, Any]:
     """Return the counts and rates of a split log. The median and the rates are those of users who are not guests."""
-    sequences, training = split.sequences, of_customers(split.training, users)
-    times, lengths = sequences.times, of_customers(sequences, users).lengths
+    sequences, training = split.sequences, of_customers(split.sample.training, users)
+    times, lengths = sequences.times, sequences.lengths[customer_rows(sequences, users)]
     repeats, guests = repeat_rate(training), int(are_guests(users).sum())
     return {
         "users": len(users),
@@ -151,7 +194,7 @@ def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, 
         "events": len(sequences.items),
         "period": [float(each // 86_400 * 86_400) for each in (times.min(), times.max())] if len(times) else None,
         "median_length": float(np.median(lengths)) if len(lengths) else 0.0,
-        "training_events": len(split.training.items),
+        "training_events": int(split.cuts[:, 0].sum()),
         "validation_users": len(split.validation),
         "test_users": len(split.test),
         "repeat_rate": repeats,
@@ -160,27 +203,3 @@ def summarise(split: Split, items: pd.DataFrame, users: pd.Series) -> dict[str, 
         "baskets": bool(split.baskets),
         "fingerprint": split.fingerprint(hashes(items["item_id"]), hashes(users)),
     }
-
-
-def to_sequences(
-    events: pd.DataFrame,
-    users: pd.Series,
-    items: pd.Series,
-    tie_seed: int | None = None,
-    types: EventTypes | None = None,
-    context: np.ndarray | None = None,
-) -> Sequences:
-    """Sort events by user and time. Ties keep the order of the rows, or are shuffled if a seed is given."""
-    user_nums, item_nums = _numbers(events["user_id"], users), _numbers(events["item_id"], items)
-    times = events["timestamp"].to_numpy(np.float64)
-    ties = [] if tie_seed is None else [np.random.default_rng(tie_seed).random(len(times))]
-    order = np.lexsort([*ties, times, user_nums])
-    offsets = np.append(0, np.cumsum(np.bincount(user_nums, minlength=len(users))))
-    numbers = None if types is None else types.numbers(events)
-    numbers, context = (None if each is None else each[order] for each in (numbers, context))
-    return Sequences(offsets, item_nums[order], times[order], np.arange(len(users)), numbers, context=context)
-
-
-def _numbers(ids: pd.Series, known: pd.Series) -> np.ndarray:
-    codes, distinct = pd.factorize(ids)
-    return pd.Index(known).get_indexer(distinct)[codes].astype(np.int64)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from trierec.data import disk
 from trierec.data.frames import TEXT
 from trierec.data.sequences import Sequences
 
@@ -56,9 +57,14 @@ def as_events(columns: Mapping[str, Any]) -> Events:
 
 def events_of(sequences: Sequences, users: pd.Series, items: pd.Series, types: Sequence[str]) -> Events:
     """Return numbered sequences as events, given the IDs and the names that their numbers stand for."""
-    ids = {"user_id": (users, sequences.users[sequences.rows]), "item_id": (items, sequences.items)}
-    ids |= {"event": (pd.Series(types), sequences.event_types)} if types else {}
-    columns = {name: pa.array(known.astype(TEXT), pa.string()).take(numbers) for name, (known, numbers) in ids.items()}
+    ids = {"user_id": users, "item_id": items} | ({"event": pd.Series(types)} if types else {})
+    names = {name: pa.array(each.astype(TEXT), pa.string()) for name, each in ids.items()}
+    return disk.gathered(_spelled(part, names) for part in sequences.parts())
+
+
+def _spelled(sequences: Sequences, names: Mapping[str, pa.Array]) -> Events:
+    numbers = (sequences.users[sequences.rows], sequences.items, sequences.event_types)
+    columns = {name: known.take(own) for (name, known), own in zip(names.items(), numbers, strict=False)}
     if sequences.tokens.size:
         distinct, rows = np.unique(sequences.tokens, axis=0, return_inverse=True)
         columns["context"] = pa.array(map(str, distinct.tolist()), pa.string()).take(rows.ravel())

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from trierec.data import disk
 from trierec.data.cells import to_json
 from trierec.data.columns import ROLES, TIME, descriptive, find_column, key
 from trierec.data.context import bucket_edges, column_values
@@ -38,8 +39,12 @@ class Candidates:
         self._rows, sieve = rows, rows.sieve
         self._roles = {getattr(rows.mapping, f"{meaning}_column"): meaning for meaning in ROLES if meaning != "order"}
         self._described = set(map(key, [*described, *rows.describing, *descriptive(rows.table.names)]))
-        events = pd.DataFrame({"user": sieve.users.codes, "item": sieve.items.codes, "time": sieve.seconds})
-        self._events = events[sieve.keep].sort_values(["user", "time"], kind="stable")
+        # Of a long log, some users stand for all.
+        step = disk.thinned(len(sieve.keep)).step
+        self._judged = sieve.keep & disk.by_parts(lambda users: users % step == 0, sieve.users.codes)
+        columns = {"user": sieve.users.codes, "item": sieve.items.codes, "time": sieve.seconds}
+        events = pd.DataFrame({name: each[self._judged] for name, each in columns.items()})
+        self._events = events.sort_values(["user", "time"], kind="stable")
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse the first of some columns that cannot be context."""
@@ -76,11 +81,14 @@ class Candidates:
             return "its value follows from the event's item, so it gives the target away"
         return None
 
+    def _cells(self, name: str) -> pd.Series:
+        return disk.cells_where(self._rows.table[name], self._judged)
+
     def _names_item(self, name: str) -> bool:
-        cells = self._rows.table[name].iloc[self._events.index].dropna()
+        cells = self._cells(name).iloc[self._events.index].dropna()
         cells, items = cells.iloc[:: len(cells) // _SAMPLE + 1], self._rows.sieve.items
         texts = (cell if isinstance(cell, str) else to_json(cell) for cell in cells.tolist())
-        ids = (items.names[code] for code in items.codes[cells.index])
+        ids = (items.names[code] for code in self._events["item"][cells.index])
         found = [
             id in text and bool(re.search(rf"(?<![^\W_]){re.escape(id)}(?![^\W_])", text))
             for id, text in zip(ids, texts, strict=True)
@@ -88,12 +96,12 @@ class Candidates:
         return 2 * sum(found) > len(found)
 
     def _valued(self, name: str) -> pd.DataFrame:
-        codes = column_values(self._rows.table[name], f"Column {name!r} of {self._rows.where}").codes
+        codes = column_values(self._cells(name), f"Column {name!r} of {self._rows.where}").codes
         events = self._events.assign(value=codes[self._events.index])
         return events[events["value"] >= 0]
 
     def _is_shared(self, name: str) -> bool:
-        events, counts = self._valued(name), self._rows.table[name].dropna().astype(TEXT).value_counts()
+        events, counts = self._valued(name), self._cells(name).dropna().astype(TEXT).value_counts()
         values, pairs = events["value"].nunique(), len(events.drop_duplicates(["user", "value"]))
         return values > 1 and (pairs >= SHARED * values or bool(bucket_edges(name, counts.to_dict())))
 

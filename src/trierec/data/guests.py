@@ -42,7 +42,12 @@ def are_guests(users: pd.Series) -> np.ndarray:
     return users.astype(TEXT).str.fullmatch(_SPELLED).to_numpy(dtype=bool, na_value=False)
 
 
-def of_customers(sequences: Sequences, users: pd.Series) -> Sequences:
+def customer_rows(sequences: Sequences, users: pd.Series) -> np.ndarray:
     """Return the sequences that tell how users behave. A guest's does not, since a guest cannot be seen to return."""
     rows = np.flatnonzero(~are_guests(users)[sequences.users])
-    return sequences.take(rows) if FEWEST_CUSTOMERS <= len(rows) < len(sequences) else sequences
+    return rows if len(rows) >= FEWEST_CUSTOMERS else np.arange(len(sequences))
+
+
+def of_customers(sequences: Sequences, users: pd.Series) -> Sequences:
+    """Return the sequences of `customer_rows`."""
+    return sequences.take(rows) if len(rows := customer_rows(sequences, users)) < len(sequences) else sequences

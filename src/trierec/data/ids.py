@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from functools import cached_property
 from numbers import Real
 from typing import Any
 from uuid import UUID
@@ -14,16 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype
 
+from trierec.data import disk
 from trierec.data.frames import TEXT
 from trierec.errors import TrieRecError
 
 _WHOLE_FLOAT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0")
 _INTEGER = r"(?:0|-?[1-9][0-9]{0,17})"
 _ROUNDED_BY_SPREADSHEET = r"[0-9][.,][0-9]+[eE]\+[0-9]+"
+_DOUBTFUL = r"(?:0+|-1|NA|na)"
 _VECTORISE_FROM = 200
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 
 LONGEST_ID = 256
+MISSING, PLACEHOLDER = -1, -2
 
 
 def id_text(id: object) -> str:
@@ -138,32 +140,42 @@ class IdColumn:
     """A column of IDs as `clean_ids` gives them, in which the `placeholders`, in any letter case, are missing too.
 
     Attributes:
-        cells: The ID of each row.
-        placeholders: Marks the rows that had a placeholder.
+        ids: The distinct IDs, as they first come.
+        codes: Each row's position among those, or else `MISSING` or `PLACEHOLDER`.
     """
 
     def __init__(self, column: pd.Series, what: str, placeholders: Iterable[str]) -> None:
-        self.cells = clean_ids(column, what)
-        if is_integer_dtype(self.cells):
+        # Python would take 1, 1.0 and True for one cell.
+        codes, cells = disk.numbered(clean_ids(column, what) if column.dtype == object else column)
+        cells = clean_ids(cells, what)
+        if is_integer_dtype(cells):
             numbers = [int(each) for each in placeholders if re.fullmatch(_INTEGER, each)]
-            self.placeholders = self.cells.isin(numbers).to_numpy(dtype=bool, na_value=False)
+            marked = cells.isin(numbers).to_numpy(dtype=bool, na_value=False)
         else:
             words = pa.array([each.lower() for each in placeholders], pa.large_string())
-            self.placeholders = np.asarray(pc.is_in(pc.ascii_lower(pa.array(self.cells)), words))
-        if self.placeholders.any():
-            nullable = self.cells.astype("Int64") if is_integer_dtype(self.cells) else self.cells
-            self.cells = clean_ids(nullable.mask(self.placeholders))
+            marked = np.asarray(pc.is_in(pc.ascii_lower(pa.array(cells)), words))
+        if marked.any():
+            cells = clean_ids((cells.astype("Int64") if is_integer_dtype(cells) else cells).mask(marked))
+        places, ids = pd.factorize(cells)
+        self.ids = pd.Series(ids, name=column.name).astype("int64" if is_integer_dtype(ids) else TEXT)
+        self.codes = disk.take(np.append(np.where(marked, PLACEHOLDER, places), MISSING), codes)
 
-    @cached_property
-    def coded(self) -> tuple[np.ndarray, pd.Series]:
-        """Each row's position among the distinct IDs, or -1, and those IDs."""
-        codes, distinct = pd.factorize(self.cells)
-        return codes, pd.Series(distinct).astype("int64" if is_integer_dtype(distinct) else TEXT)
+    @property
+    def filled(self) -> np.ndarray:
+        """Marks the rows that have an ID."""
+        return self.codes >= 0
 
     def kept(self, rows: np.ndarray) -> pd.Series:
         """Return the IDs of the marked rows, which must all have one."""
-        cells = self.cells if rows.all() else pd.Series(self.cells.array[rows], copy=False)
-        return cells.astype("int64") if is_integer_dtype(cells) else cells
+        return disk.cells_at(self.ids, disk.where(self.codes, rows))
+
+    def standing_out(self, rows: np.ndarray | None = None) -> int:
+        """Return the count of an ID such as `0` or `NA`, which may be real, if it is by far the busiest. Else 0."""
+        if len(counts := disk.counts(self.codes, len(self.ids), rows)) < 2:
+            return 0
+        second, first = np.partition(counts, -2)[-2:]
+        is_far = first >= max(10, 3 * second) and second > 0
+        return int(first) if is_far and re.fullmatch(_DOUBTFUL, str(self.ids[counts.argmax()])) else 0
 
 
 def _clean_text(text: pd.Series, what: str) -> pd.Series:

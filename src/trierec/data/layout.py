@@ -3,7 +3,6 @@
 All guessing about columns ends here. The result is settings, which `Rows` obeys and `trierec inspect` prints.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trierec.data import disk
 from trierec.data.cells import is_missing_word, tidy
 from trierec.data.columns import ORDER, ROLES, TIME, Role, descriptive, find_column, key
 from trierec.data.frames import TEXT
@@ -24,17 +24,6 @@ from trierec.errors import TrieRecError
 
 _EVENT_TYPES, _EVENT_LENGTH, _USERS_PER_ORDER = 60, 50, 1.5
 _ACTIONS = r"(?i)click|view|cart|order|purchase|buy|like|wish|rat(?:e|ing)|play|watch|transaction"
-_DOUBTFUL = r"(?:0+|-1|NA|na)"
-
-
-def standing_out(ids: pd.Series) -> int:
-    """Return the count of an ID such as `0` or `NA`, which may be real, if it is far busier than any other. Else 0."""
-    # A sample is enough to see whether all IDs are worth counting.
-    if not ids.iloc[:: len(ids) // 100_000 + 1].mode().astype(TEXT).str.fullmatch(_DOUBTFUL).any():
-        return 0
-    counts = ids.value_counts()
-    far = len(counts) > 1 and counts.iloc[0] >= max(10, 3 * counts.iloc[1])
-    return int(counts.iloc[0]) if far and re.fullmatch(_DOUBTFUL, str(counts.index[0])) else 0
 
 
 def shared_with(ids: pd.Series, column: pd.Series) -> float:
@@ -150,39 +139,40 @@ class Proposal:
 
     def _filled(self, names: list[str]) -> dict[str, int]:
         """Count the IDs in each column. Only the likeliest has to be readable."""
-        filled = {names[0]: self.ids(names[0]).cells.count()}
+        filled = {names[0]: self.ids(names[0]).filled.sum()}
         for name in names[1:]:
             with suppress(TrieRecError):
-                filled[name] = self.ids(name).cells.count()
+                filled[name] = self.ids(name).filled.sum()
         return filled
 
     def _pairs(self, first: str, second: str) -> int:
-        (one, _), (other, ids) = self.ids(first).coded, self.ids(second).coded
-        return len(pd.unique((one.astype(np.int64) * len(ids) + other)[(one >= 0) & (other >= 0)]))
+        size, codes = len(self.ids(second).ids), (self.ids(first).codes, self.ids(second).codes)
+        pairs = disk.by_parts(lambda one, other: (one * size + other)[(one >= 0) & (other >= 0)], *codes)
+        return len(disk.numbered(pd.Series(pairs, copy=False))[1])
 
     def _untied(self, meaning: str, names: list[str]) -> list[str]:
         """Of equally usual names, keep the first if the others only subdivide or group it, as SKUs do a product."""
         first, *rest = self._role(meaning).candidates(names)
-        return [first, *(n for n in rest if self._pairs(first, n) > max(len(self.ids(e).coded[1]) for e in (first, n)))]
+        return [first, *(n for n in rest if self._pairs(first, n) > max(len(self.ids(e).ids) for e in (first, n)))]
 
     def _best_user(self, names: list[str]) -> list[str]:
         filled = self._filled(names)
-        filled = {name: count for name, count in filled.items() if count and not standing_out(self.ids(name).cells)}
+        filled = {name: count for name, count in filled.items() if count and not self.ids(name).standing_out()}
         # A visitor's or a session's ID stands for the user only where nobody ever signs in.
         anonymous = [*ORDER.ranked(names), *self._role("order").ranked(names)] if self.settings.guests else []
         filled = {name: count for name, count in filled.items() if name not in anonymous} or filled
         names = _near_best(filled, 0.5) or names[:1]
-        repeating = [name for name in names if len(self.ids(name).coded[1]) < len(self.table)]
+        repeating = [name for name in names if len(self.ids(name).ids) < len(self.table)]
         return self._untied("user", (self._judged and repeating) or names)
 
     def _best_item(self, names: list[str]) -> list[str]:
         names = _near_best(self._filled(names), 0.5)
         # The number of an order's line belongs to one user, while a product has several.
         if self._judged and (user := self.found["user"]):
-            users = {name: self._pairs(user, name) / max(len(self.ids(name).coded[1]), 1) for name in names}
+            users = {name: self._pairs(user, name) / max(len(self.ids(name).ids), 1) for name in names}
             names = [name for name in names if users[name] > 1.01 or max(users.values()) <= 1.1]
         if self.offered:
-            shares = {n: max(shared_with(self.ids(n).coded[1], each) for each in self.offered) for n in names}
+            shares = {n: max(shared_with(self.ids(n).ids, each) for each in self.offered) for n in names}
             names = _near_best(shares, 0.7)
         return self._untied("item", names)
 
@@ -220,7 +210,8 @@ class Proposal:
         return [next((name for name in alike if (readings[name][0] % DAY > 0).any()), names[0])]
 
     def _types(self, name: str) -> pd.Series:
-        cells = tidy(self.table[name][self.ids(self.found["item"]).cells.notna()])
+        codes, values = self.table.coded(name)
+        cells = tidy(values[disk.counts(codes, len(values), self.ids(self.found["item"]).filled) > 0])
         return pd.Series(cells.astype(TEXT).dropna().unique(), dtype=TEXT)
 
     def _best_event(self, names: list[str]) -> list[str]:
@@ -235,19 +226,19 @@ class Proposal:
         """Return the platform's column, or the one that has an order for most of the rows without a user."""
         if self._role("order") is not ORDER or not self.found["user"]:
             return _near_best(self._filled(names), 0.5)[:1]
-        users, covered = self.ids(self.found["user"]).cells, {}
-        for name in names if users.hasnans else ():
+        users, covered = self.ids(self.found["user"]), {}
+        for name in () if users.filled.all() else names:
             with suppress(TrieRecError):
-                orders = self.ids(name).cells
+                orders = self.ids(name)
                 # Many users share the values of a flag, a position or a count of visits.
-                pairs = pd.DataFrame({"order": orders, "user": users}).iloc[:200_000].dropna().drop_duplicates()
-                if len(pairs) <= _USERS_PER_ORDER * pairs["order"].nunique() and orders[users.isna()].count():
-                    covered[name] = orders[users.isna()].count()
+                pairs = pd.DataFrame({"order": orders.codes[:200_000], "user": users.codes[:200_000]})
+                pairs, guests = pairs[pairs.min(axis=1) >= 0].drop_duplicates(), (orders.filled & ~users.filled).sum()
+                if len(pairs) <= _USERS_PER_ORDER * pairs["order"].nunique() and guests:
+                    covered[name] = guests
         return _near_best(covered, 1)[:1]
 
     def _has_numbers(self, name: str) -> bool:
-        cells = self.table[name]
-        blank = cells.isna() if cells.dtype.kind in "iuf" else is_missing_word(tidy(cells).astype(TEXT))
+        blank = self.table.by_value(name, lambda cells: is_missing_word(tidy(cells).astype(TEXT)).to_numpy())
         return np.isfinite(self.table.numbers(name)).sum() >= 0.9 * (~blank).sum()
 
     def _check_named(self) -> None:
@@ -268,7 +259,8 @@ class Proposal:
     def _find_scale(self) -> None:
         name, settings = self.found["rating"], self.settings
         if name and settings.poor_ratings and not settings.rating_scale and self.table.purpose == "first":
-            if scale := find_scale(self.table.numbers(name)[self.ids(self.found["item"]).cells.notna()]):
+            ratings = disk.where(self.table.numbers(name), self.ids(self.found["item"]).filled)
+            if scale := find_scale(ratings[disk.thinned(len(ratings))]):
                 self._keep("rating_scale", scale)
             else:
                 self._keep("poor_ratings", False)

@@ -4,7 +4,18 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 
+from trierec.data import disk
 from trierec.data.cells import has_lists, is_text
+
+
+def telling_rows(codes: np.ndarray, items: int, kept: np.ndarray) -> np.ndarray:
+    """Mark the kept rows that describe their items: all or, of a long log, an even sample and each item's last."""
+    marked, last = np.zeros_like(kept), np.full(items, -1)
+    marked[disk.thinned(len(kept))] = True
+    for span in disk.spans(len(kept)):
+        np.maximum.at(last, codes[span][kept[span]], np.flatnonzero(kept[span]) + span.start)
+    marked[last[last >= 0]] = True
+    return marked & kept
 
 
 def summarise_items(codes: np.ndarray, ids: pd.Series, columns: dict[str, pd.Series], *, guessed: bool) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A log as one flat table: a row for each event, whichever platform wrote it."""
 
 import json
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from functools import cache
 from typing import Any, Literal
@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from trierec.config.reading import ReadingSettings
+from trierec.data import disk
 from trierec.data.cells import LIST_TYPES, parse_numbers, tidy
 from trierec.data.columns import ITEM, LOG_ROLES, ROLES, descriptive, header_score, key, printable
 from trierec.data.frames import TEXT
@@ -32,6 +33,7 @@ class LogTable:
         frame: The columns that were read.
         names: All columns.
         platform: The one that the settings name, or else the one that the columns show, if any.
+        coded: Returns a column as each row's place among its values, or -1, and those values.
         ids: Returns a column as IDs.
     """
 
@@ -52,6 +54,7 @@ class LogTable:
         self.export = platform_of(self.platform).log
         self.frame = self.export.continued(self._flat(frame))
         self.frame.attrs, self.names = attrs, [*self.frame, *unread]
+        self.coded = cache(self._coded)
         self.ids = cache(
             lambda name: IdColumn(self[name], f"Column {name!r} of {self.where}", settings.placeholder_ids)
         )
@@ -62,16 +65,27 @@ class LogTable:
     def __getitem__(self, name: str) -> pd.Series:
         return (self.frame if name in self.frame else read_table(self.source, needed=[name]))[name]
 
+    def by_value(self, name: str, function: Callable[[pd.Series], np.ndarray]) -> np.ndarray:
+        """Return what a function makes of each cell of a column. It is given each value once, and any gap last."""
+        codes, values = self.coded(name)
+        has_gaps = codes.min(initial=0) < 0
+        return disk.take(function(disk.cells_at(values, np.r_[: len(values), -1]) if has_gaps else values), codes)
+
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as float64, with NaN for what is no finite number."""
-        column = tidy(self[name])
-        if not is_numeric_dtype(column) or is_bool_dtype(column):
+        codes, values = self.coded(name)
+        if not is_numeric_dtype(column := tidy(values)) or is_bool_dtype(column):
             # Files with semicolons come from where the decimal mark is a comma.
             marks = self.settings.decimal or (",." if self.frame.attrs.get("separator") == ";" else ".,")
-            readings = (parse_numbers(column.astype(TEXT), mark) for mark in marks)
-            column = max(readings, key=pd.Series.count)
-        values = column.to_numpy(np.float64, na_value=np.nan)
-        return np.where(np.isinf(values), np.nan, values)
+            readings, counts = (parse_numbers(column.astype(TEXT), m) for m in marks), disk.counts(codes, len(column))
+            column = max(readings, key=lambda each: counts[each.notna()].sum())
+        numbers = np.append(column.to_numpy(np.float64, na_value=np.nan), np.nan)
+        return disk.take(np.where(np.isinf(numbers), np.nan, numbers), codes)
+
+    def _coded(self, name: str) -> tuple[np.ndarray, pd.Series]:
+        column = self[name]
+        # Python objects may be lists, and each stands for itself.
+        return (np.arange(len(column)), column) if column.dtype == object else disk.numbered(column)
 
     def _needed(self, columns: list[str]) -> list[str]:
         """Return the columns that could matter, which is all of them if one is still to be found."""

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.reading import ReadingSettings
+from trierec.data import disk
 from trierec.data.attributes import NO_ATTRIBUTES, Attributes
-from trierec.data.catalogues import DEFAULTS, as_catalogue, cell_notes, open_catalogue, titled, typed_column
+from trierec.data.catalogues import DEFAULTS, as_catalogue, cell_notes, open_catalogue, titled
 from trierec.data.columns import ROLES, key, printable
 from trierec.data.conditions import matches
 from trierec.data.events import NO_EVENTS, Events
@@ -18,7 +19,7 @@ from trierec.data.giveaways import Candidates
 from trierec.data.ids import IdIndex, clean_ids, same_type
 from trierec.data.io.tables import Source, describe
 from trierec.data.layout import shared_with
-from trierec.data.log_items import append_items, summarise_items
+from trierec.data.log_items import append_items, summarise_items, telling_rows
 from trierec.data.returns import RETURN
 from trierec.data.rows import CANCELLED, Rows
 from trierec.errors import TrieRecError
@@ -94,18 +95,18 @@ def read_log(
         Candidates(rows, () if table is None else table).check(settings.context_columns)
     events = rows.events()
     log = Log(events, events[:0], len(rows.table), sieve.dropped, rows.remarks(events), rows.chosen, facts=facts)
-    codes, ids = rows.table.ids(rows.mapping.item_column).coded
+    codes, ids = sieve.items.codes, rows.table.ids(rows.mapping.item_column).ids
     if table is None:
         _describe(log, rows, later)
     else:
-        used = ids[np.bincount(codes[sieve.keep], minlength=len(ids)) > 0]
+        used = ids[disk.counts(codes, len(ids), sieve.keep) > 0]
         if catalogue is not None:
             table = _identify(log, table, names, used, settings, describe(catalogue, "the catalogue"))
         _join(log, table, used, rows.where)
     if settings.item_rules:
         log.items = log.items[passing_items(log.items, settings, rows.mapping.item_column)].reset_index(drop=True)
-        allowed = (IdIndex(log.items["item_id"]).find(ids) >= 0)[codes]
-        log.events = log.events[allowed[sieve.keep]].reset_index(drop=True)
+        allowed = disk.take(np.append(IdIndex(log.items["item_id"]).find(ids) >= 0, [False] * 2), codes)
+        log.events = disk.rows_where(log.events, allowed[sieve.keep])
         log.cells = None if log.cells is None else log.cells[allowed[sieve.keep]].reset_index(drop=True)
         sieve.drop("item rules", ~allowed)
         if log.events.empty and not later:
@@ -130,13 +131,15 @@ def no_log(catalogue: Source, settings: ReadingSettings) -> Log:
 
 def _describe(log: Log, rows: Rows, later: bool) -> None:
     """Draw the catalogue from the log's own columns."""
-    settings, keep = rows.mapping, rows.sieve.keep
-    codes, ids = rows.table.ids(settings.item_column).coded
-    cells = {name: typed_column(rows.table.frame, name, settings)[keep] for name in rows.describing}
-    items = summarise_items(codes[keep], ids, cells, guessed=settings.item_columns is None)
+    settings, codes, ids = rows.mapping, rows.sieve.items.codes, rows.table.ids(rows.mapping.item_column).ids
+    keep, cells = rows.sieve.keep if later else telling_rows(codes, len(ids), rows.sieve.keep), {}
+    for name in rows.describing:
+        places, values = rows.table.coded(name)
+        cells[name] = disk.cells_at(rows.typed(values), disk.where(places, keep))
+    items = summarise_items(disk.where(codes, keep), ids, cells, guessed=settings.item_columns is None)
     if items.shape[1] > 1:
         log.notes.append(f"Items are described by the log's columns {', '.join(items.columns[1:])}.")
-    log.notes += cell_notes(rows.table.frame, items)
+    log.notes += cell_notes(rows.table.frame[rows.describing][disk.thinned(len(keep))], items)
     log.items = titled(items, settings)
     log.cells = pd.DataFrame(cells).reset_index(drop=True) if later and cells else None
 
@@ -159,7 +162,9 @@ def _identify(
 def _join(log: Log, catalogue: pd.DataFrame, used: pd.Series, where: str) -> None:
     """Give the events and the catalogue one type of ID, and add the items that only the log names."""
     used, known = same_type(used, clean_ids(catalogue["item_id"]))
-    log.events["item_id"] = log.events["item_id"].astype(used.dtype)
+    if log.events["item_id"].dtype != used.dtype:
+        codes, ids = disk.numbered(log.events["item_id"])
+        log.events["item_id"] = disk.cells_at(ids.astype(used.dtype), codes)
     absent = used[pd.Index(known.unique()).get_indexer(used) < 0].sort_values()
     if len(absent) == len(used) > 0:
         raise TrieRecError(

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from trierec.data import disk
+
 RETURN, RETURNED = "return", "returned in full"
 """The reasons under which a return and a cancelled sale are dropped."""
 
@@ -23,7 +25,8 @@ def cancelled_sales(
     cancelled, returns = np.zeros(len(users), dtype=bool), quantities < 0
     if not returns.any():
         return cancelled
-    pairs = users.astype(np.int64) * (int(items.max()) + 1) + items
+    size = int(items.max()) + 1
+    pairs = disk.by_parts(lambda some, their: some.astype(np.int64) * size + their, users, items)
     rows = np.flatnonzero(pd.Series(pairs, copy=False).isin(pairs[returns]).to_numpy() & (sales | returns))
     rows = rows[np.lexsort((returns[rows], times[rows], pairs[rows]))]
     last, open_sales, kept = -1, dict[int, tuple[float, float]](), 0.0

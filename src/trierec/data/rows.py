@@ -1,12 +1,14 @@
 """The one reader of a log's rows. It obeys a mapping, and accounts for every row that it leaves out."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trierec.config.reading import ReadingSettings
+from trierec.data import disk
 from trierec.data.catalogues import DEFAULTS, typed_column
 from trierec.data.cells import tidy, to_json
 from trierec.data.columns import find_column
@@ -14,20 +16,20 @@ from trierec.data.conditions import ConditionIndex, is_numeric
 from trierec.data.context import column_values, context_labels
 from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests
-from trierec.data.ids import clean_ids, read_id
+from trierec.data.ids import MISSING, PLACEHOLDER, clean_ids, read_id
 from trierec.data.io.tables import Source
-from trierec.data.layout import Proposal, standing_out
+from trierec.data.layout import Proposal
 from trierec.data.log_table import LogTable, Purpose
 from trierec.data.platforms import is_among, present
 from trierec.data.ratings import OTHER_RATING, POOR_RATING
-from trierec.data.repeats import are_dates, first_equals, pasted_twice
+from trierec.data.repeats import are_dates, equal_rows, pasted_twice
 from trierec.data.returns import RETURN, RETURNED, cancelled_sales
-from trierec.data.sieve import MISSING, PLACEHOLDER, STEP, Labels, Sieve
+from trierec.data.sieve import STEP, Labels, Sieve
 from trierec.data.times import DAY, to_seconds
 from trierec.errors import TrieRecError
 
 CANCELLED = "cancelled order"
-_FEW = 10
+_FEW, _SAMPLED = 10, 50_000
 
 
 class Rows:
@@ -56,8 +58,7 @@ class Rows:
         self.quantities, ratings = (table.numbers(name) if name else None for name in numbered)
         cancelled = np.zeros(len(table), dtype=bool)
         for name, statuses in (mapping.cancelled_orders or {}).items():
-            codes, cells = pd.factorize(tidy(table[name]).astype(TEXT))
-            cancelled |= np.array([*(is_among(cell, statuses) for cell in cells), False])[codes]
+            cancelled |= table.by_value(name, partial(_have_status, statuses))
         items = self._ids(mapping.item_column)
         self.sieve = Sieve(mapping, users, items, orders, self._types(), self.quantities, ratings, cancelled)
         self._rules = self._own_rules()
@@ -72,27 +73,33 @@ class Rows:
         """Read the queries and the context. Only a first log needs every column; only live events set attributes."""
         table, mapping, columns = self.table, self.mapping, {}
         if name := mapping.query_column:
-            self.sieve.queries = column_values(table[name], f"Column {name!r} of {self.where}")
+            codes, values = table.coded(name)
+            self.sieve.queries = column_values(values, f"Column {name!r} of {self.where}").take(codes)
         for name in mapping.token_columns if table.purpose == "live" else mapping.context_columns:
             if table.purpose == "first" or present([name], table.names):
                 own = find_column(name, table.names, f"{self.where} for data.context_columns")
-                columns[name] = column_values(
-                    typed_column(table.frame, own, mapping), f"Column {own!r} of {self.where}"
-                )
+                codes, values = table.coded(own)
+                columns[name] = column_values(self.typed(values), f"Column {own!r} of {self.where}").take(codes)
         self.sieve.contexts = context_labels(columns) if columns else None
+
+    def typed(self, cells: pd.Series) -> pd.Series:
+        """Return some cells of one column with one type, as `typed_column` does."""
+        frame = cells.to_frame()
+        frame.attrs = self.table.frame.attrs
+        return typed_column(frame, str(cells.name), self.mapping)
 
     def _ids(self, name: str | None) -> Labels:
         if name is None:
-            return Labels(np.full(len(self.table), MISSING), [])
+            return Labels.none(len(self.table))
         ids = self.table.ids(name)
-        return Labels(np.where(ids.placeholders, PLACEHOLDER, ids.coded[0]), ids.coded[1].astype(TEXT).tolist())
+        return Labels(ids.codes, ids.ids.astype(TEXT).tolist())
 
     def _types(self) -> Labels | None:
         if (name := self.mapping.event_column) is None:
             return None
-        codes, kinds = pd.factorize(self.table[name])
+        codes, kinds = disk.numbered(self.table[name])
         what = f"Column {name!r} of {self.where}"
-        return Labels.of(read_id(each, what) for each in clean_ids(pd.Series(kinds), what)).take(codes)
+        return Labels.of(read_id(each, what) for each in clean_ids(kinds, what)).take(codes)
 
     def _own_rules(self) -> list[tuple[str, Any]]:
         """Return the row rules by the exact names of their columns."""
@@ -111,28 +118,46 @@ class Rows:
 
     def _meets(self, name: str, condition: Any) -> np.ndarray:
         """Apply a rule: to numbers only if the rule has some, so that text is matched as typed."""
-        if label := {self.mapping.user_column: "user_id", self.mapping.item_column: "item_id"}.get(name):
-            column = self.table.ids(name).cells
-        else:
-            column = typed_column(self.table.frame, name, self.mapping) if is_numeric(condition) else self.table[name]
-        return ConditionIndex(column.to_frame(label or name), self.where).matches({label or name: condition})
+        label = {self.mapping.user_column: "user_id", self.mapping.item_column: "item_id"}.get(name)
+
+        def meets(cells: pd.Series) -> np.ndarray:
+            cells = self.typed(cells) if is_numeric(condition) and not label else cells
+            return ConditionIndex(cells.to_frame(label or name), self.where).matches({label or name: condition})
+
+        if not label:
+            return self.table.by_value(name, meets)
+        column = self.table.ids(name)
+        return disk.take(meets(disk.cells_at(column.ids, np.r_[: len(column.ids), -1, -1])), column.codes)
 
     def _seconds(self) -> np.ndarray:
-        mapping, keep = self.mapping, self.sieve.keep
+        mapping, table, keep = self.mapping, self.table, self.sieve.keep
         if mapping.time_column is None:
-            return np.arange(len(self.table), dtype=np.float64)
-        column, later = self.table[mapping.time_column][slice(None) if keep.all() else keep], np.zeros(len(keep))
-        if mapping.clock_column and np.isnan(later := self.table.numbers(mapping.clock_column)).all():
-            clock = tidy(self.table[mapping.clock_column][keep]).astype(TEXT).fillna("00:00")
-            column = (tidy(column).astype(TEXT) + " " + clock).rename(column.name)
-        found: list[str] = []
-        seconds = np.full(len(keep), np.nan)
-        seconds[keep] = to_seconds(column, mapping.time_format, found, mapping.time_zone)
+            return np.arange(len(table), dtype=np.float64)
+        column, clock, later = table[mapping.time_column], None, None
+        if mapping.clock_column and np.isnan(later := table.numbers(mapping.clock_column)).all():
+            clock, later = table[mapping.clock_column], None
+
+        def cells(rows: slice) -> pd.Series:
+            own = column[rows] if keep[rows].all() else column[rows][keep[rows]]
+            if clock is None:
+                return own
+            hours = tidy(clock[rows][keep[rows]]).astype(TEXT).fillna("00:00")
+            return (tidy(own).astype(TEXT) + " " + hours).rename(column.name)
+
+        # One unit and one order of day and month hold for all rows, so each part is read beside some of all others.
+        spans, found, seconds = disk.spans(len(table)), list[str](), disk.empty((len(table),), np.float64)
+        step = len(table) // _SAMPLED + 1
+        others = [cells(slice(span.start, span.stop, step)) for span in spans if len(spans) > 1]
+        for span in spans:
+            read = to_seconds(pd.concat([cells(span), *others]), mapping.time_format, found, mapping.time_zone)
+            seconds[span] = np.nan
+            seconds[span][keep[span]] = read[: keep[span].sum()]
+            seconds[span] += 0 if later is None else np.nan_to_num(later[span]) / 1000
         if found and found[0] != mapping.time_format:
             self.chosen["data.time_format"] = found[0]
             if mapping.time_format or found[0] in ("excel", "year-first"):
                 self.notes.append(f"The content of {column.name!r} is read as with data.time_format={found[0]}.")
-        return seconds + np.nan_to_num(later) / 1000 if mapping.clock_column else seconds
+        return seconds
 
     def drop_untimed(self, now: float) -> None:
         """Drop the rows without a time or more than a day ahead. Nearer ones get the present, in their order.
@@ -152,14 +177,17 @@ class Rows:
         sieve.drop("time in the future", far)
         if (ahead := sieve.keep & (sieve.seconds > now)).any():
             distinct, places = np.unique(sieve.seconds[ahead], return_inverse=True)
-            sieve.seconds = sieve.seconds.copy()
+            sieve.seconds = disk.by_parts(np.copy, sieve.seconds)
             sieve.seconds[ahead] = now - STEP * (len(distinct) - 1 - places)
 
     def _refuse_most_blank(self) -> None:
         sieve, counted = self.sieve, np.ones(len(self.table), dtype=bool)
         if sieve.types and (sieve.items.codes >= 0).any():
             # Analytics tools export every page's views too, and those are no loss.
-            counted = np.isin(sieve.types.codes, pd.unique(sieve.types.codes[sieve.items.codes >= 0]))
+            with_items = disk.counts(sieve.types.codes, len(sieve.types.names), sieve.items.codes >= 0) > 0
+            counted = disk.take(
+                np.append(with_items, (sieve.types.codes < 0)[sieve.items.codes >= 0].any()), sieve.types.codes
+            )
         # Placeholders that the user has listed are meant to be dropped.
         listed = self.mapping.placeholder_ids != DEFAULTS.placeholder_ids
         ids = {"user": sieve.users, "item": sieve.items} if self.mapping.guests else {"item": sieve.items}
@@ -177,10 +205,12 @@ class Rows:
     def drop_repeats(self) -> None:
         """Drop the rows that were exported twice."""
         sieve, keep_all = self.sieve, self.mapping.keep_equal_rows
-        if keep_all or not (repeats := (first := first_equals(self.table, sieve)) != np.arange(len(first))).any():
+        if keep_all or not len((found := equal_rows(self.table, sieve))[0]):
             return
-        if keep_all is None and are_dates(sieve.seconds[sieve.keep]):
-            equal, repeats = repeats, pasted_twice(first, sieve)
+        repeats = np.zeros(len(self.table), dtype=bool)
+        repeats[found[0]] = True
+        if keep_all is None and are_dates(disk.where(sieve.seconds, sieve.keep)):
+            equal, repeats = repeats, pasted_twice(*found, sieve)
             if real := int((equal & ~repeats).sum()):
                 self.notes.append(
                     f"{real:,} rows equal an earlier one. The log has dates only, so they count as real repeats; "
@@ -192,11 +222,11 @@ class Rows:
         """Drop the cancelled orders, the returns, and the sales that those add up to."""
         sieve = self.sieve
         sieve.drop(CANCELLED, sieve.cancelled)
-        cancelled, rows = np.zeros(len(self.table), dtype=bool), np.flatnonzero(sieve.keep & ~np.isnan(sieve.seconds))
-        if sieve.returning[rows].any():
+        cancelled, rows = np.zeros(len(self.table), dtype=bool), sieve.keep & ~np.isnan(sieve.seconds)
+        if (sieve.returning & rows).any():
             assert self.quantities is not None
             columns = (sieve.users.codes, sieve.items.codes, sieve.seconds, self.quantities, ~sieve.returning)
-            cancelled[rows] = cancelled_sales(*(each[rows] for each in columns))
+            cancelled[rows] = cancelled_sales(*(disk.where(each, rows) for each in columns))
         sieve.drop(RETURN, sieve.returning)
         sieve.drop(RETURNED, cancelled)
 
@@ -215,24 +245,29 @@ class Rows:
             ("user", sieve.users, mapping.user_column),
             ("item", sieve.items, mapping.item_column),
         ):
-            ids = pd.Series(labels.names, dtype=TEXT).astype(self.table.ids(name).coded[1].dtype if name else TEXT)
-            columns[f"{role}_id"] = ids.array.take(labels.codes[rows])
-        columns["timestamp"] = sieve.seconds[rows]
+            ids = pd.Series(labels.names, dtype=TEXT).astype(self.table.ids(name).ids.dtype if name else TEXT)
+            columns[f"{role}_id"] = disk.cells_at(ids, disk.where(labels.codes, rows))
+        columns["timestamp"] = pd.Series(disk.where(sieve.seconds, rows), copy=False)
         if sieve.types:
-            columns["event"] = pd.array(sieve.types.names, TEXT).take(sieve.types.codes[rows], allow_fill=True)
-            if mapping.event_column is None:
-                columns["event"] = columns["event"].fillna(OTHER_RATING)
+            names = pd.Series([*sieve.types.names, None if mapping.event_column else OTHER_RATING], dtype=TEXT)
+            codes = disk.by_parts(lambda own, marked: own[marked] % len(names), sieve.types.codes, rows)
+            columns["event"] = disk.cells_at(names, codes)
         for name, said in (("context", sieve.contexts), ("query", sieve.queries)):
             if said:
-                columns[name] = pd.Categorical.from_codes(said.codes[rows], pd.Index(said.names, dtype=TEXT))
+                cells = pd.Categorical.from_codes(disk.where(said.codes, rows), pd.Index(said.names, dtype=TEXT))
+                columns[name] = pd.Series(cells)
         return pd.DataFrame(columns, copy=False)
 
     def remarks(self, events: pd.DataFrame) -> list[str]:
         """Say what was done unasked, and point out kept rows that are probably not meant. No user is ever named."""
         notes, mapping, dropped = [], self.mapping, self.sieve.dropped
-        if mapping.order_column and len(guests := events["user_id"][are_guests(events["user_id"])]):
+        users = self.sieve.users
+        guests = disk.counts(users.codes, len(users.names), self.sieve.keep) * are_guests(
+            pd.Series(users.names, dtype=TEXT)
+        )
+        if mapping.order_column and guests.any():
             notes.append(
-                f"{len(guests):,} events have no user, so each of their {guests.nunique():,} values of "
+                f"{guests.sum():,} events have no user, so each of their {np.count_nonzero(guests):,} values of "
                 f"{mapping.order_column} is a guest user; --set data.guests=false drops them."
             )
         if count := dropped.get(CANCELLED):
@@ -245,7 +280,7 @@ class Rows:
                 f"Rows with a negative {mapping.quantity_column} are returns, and cancel {dropped.get(RETURNED, 0):,} "
                 "sales that were returned in full; --set data.cancel_returns=false turns that off."
             )
-        if self.quantities is not None and (count := (self.quantities[self.sieve.keep] < 0).sum()):
+        if self.quantities is not None and (count := ((self.quantities < 0) & self.sieve.keep).sum()):
             name, rule = mapping.quantity_column, to_json({mapping.quantity_column: {"gt": 0}})
             notes.append(f"{count:,} events have a negative {name}; --set 'data.row_rules={rule}' drops them.")
         if mapping.rating_column and "event" in events and (count := (events["event"] == POOR_RATING).sum()):
@@ -255,9 +290,9 @@ class Rows:
             )
         for role, name in (("user", mapping.user_column), ("item", mapping.item_column)):
             if count := dropped.get(f"placeholder for the {role}"):
-                example = self.table[str(name)].iloc[self.table.ids(name).placeholders.argmax()]
+                example = self.table[str(name)].iloc[(self.table.ids(name).codes == PLACEHOLDER).argmax()]
                 notes.append(f"{count:,} rows have '{example}' or the like for their {role}; see data.placeholder_ids.")
-            if len(events) and (count := standing_out(events[f"{role}_id"])):
+            if name and (count := self.table.ids(name).standing_out(self.sieve.keep)):
                 notes.append(
                     f"One {role} has {count:,} events, far more than any other, and an ID that often means 'unknown'. "
                     "If it does, add that ID to data.placeholder_ids."
@@ -268,3 +303,7 @@ class Rows:
                 "--set data.keep_equal_rows=true keeps them."
             )
         return notes + self.notes
+
+
+def _have_status(statuses: list[str], cells: pd.Series) -> np.ndarray:
+    return np.array([is_among(cell, statuses) for cell in tidy(cells).astype(TEXT)], dtype=bool)

@@ -5,6 +5,7 @@ It works on plain arrays, so that one event takes microseconds and millions take
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +13,17 @@ import pandas as pd
 import pyarrow as pa
 
 from trierec.config.reading import ReadingSettings
+from trierec.data import disk
 from trierec.data.cells import LIST_TYPES
 from trierec.data.conditions import COMPARISONS, as_tests, matches
 from trierec.data.events import SCHEMA, Events
 from trierec.data.guests import guest_numbers
+from trierec.data.ids import MISSING, PLACEHOLDER
 from trierec.data.ratings import POOR_RATING, STARS, are_poor
 from trierec.data.times import read_time
 from trierec.errors import TrieRecError
 
-MISSING, PLACEHOLDER = -1, -2
+_FEW = 1000
 MOST_VALUE = 10**9
 STEP = 1e-6
 """Events that get the present as their time follow each other at this many seconds."""
@@ -47,16 +50,25 @@ class Labels:
         ]
         return cls(np.array(codes, np.int64), list(places))
 
+    @classmethod
+    def none(cls, rows: int) -> Self:
+        """Return a column in which every cell is missing."""
+        return cls(np.broadcast_to(np.int64(MISSING), rows), [])
+
     def take(self, rows: np.ndarray) -> "Labels":
         """Return some rows, where -1 gives a missing one."""
-        return Labels(np.append(self.codes, MISSING)[rows], self.names)
+        return Labels(disk.take(np.append(self.codes, MISSING), rows), self.names)
 
     def text(self, rows: np.ndarray) -> pa.Array:
-        """Return the names of the marked rows."""
+        """Return the names of some rows."""
         codes = self.codes[rows]
-        if len(codes) <= len(self.names):
+        if len(codes) <= min(len(self.names), _FEW):
             return pa.array([self.names[code] if code >= 0 else None for code in codes.tolist()], pa.string())
-        return pa.array(self.names, pa.string()).take(pa.array(codes, mask=codes < 0))
+        return self._names.take(pa.array(codes, mask=codes < 0))
+
+    @cached_property
+    def _names(self) -> pa.Array:
+        return pa.array(self.names, pa.string())
 
 
 class Sieve:
@@ -95,7 +107,7 @@ class Sieve:
         self.values: np.ndarray | None = None
         self.quantities, self.returning = quantities, np.zeros(len(users.codes), dtype=bool)
         if quantities is not None and not settings.cancel_returns:
-            self.quantities = np.where(quantities < 0, np.nan, quantities)
+            self.quantities = disk.by_parts(lambda some: np.where(some < 0, np.nan, some), quantities)
         elif quantities is not None:
             self.returning = (quantities < 0) if types is None else (quantities < 0) & (types.codes < 0)
         self.cancelled = cancelled & ~self.returning if settings.cancel_returns else np.zeros_like(cancelled)
@@ -108,8 +120,9 @@ class Sieve:
 
     def _retype(self, rows: np.ndarray, name: str) -> None:
         if rows.any():
-            types = self.types or Labels(np.full(len(rows), MISSING), [])
-            self.types = Labels(np.where(rows, len(types.names), types.codes), [*types.names, name])
+            types = self.types or Labels.none(len(rows))
+            codes = disk.by_parts(lambda marked, own: np.where(marked, len(types.names), own), rows, types.codes)
+            self.types = Labels(codes, [*types.names, name])
 
     def drop(self, reason: str, faulty: np.ndarray) -> None:
         """Drop the marked rows, and count those that were still in."""
@@ -123,7 +136,7 @@ class Sieve:
 
     def set_times(self, seconds: np.ndarray, rules: Sequence[tuple[str, Any]], *, stated: bool = True) -> None:
         """Take each row's time, or NaN, and apply the rules on time. Unless `stated`, they are only positions."""
-        self.seconds, self.stated = seconds, seconds if stated else np.full(len(seconds), np.nan)
+        self.seconds, self.stated = seconds, seconds if stated else np.broadcast_to(np.nan, len(seconds))
         for column, condition in rules:
             tests = as_tests(condition)
             for test, operand in tests.items():
@@ -158,7 +171,11 @@ class Sieve:
         A cancelled order is a sale and, right after it, a return of it, so that it also cancels the sale that an
         earlier export brought.
         """
-        keep, nothing = self.keep, pa.nulls(np.count_nonzero(self.keep), pa.float64())
+        parts = (self.keep[span].nonzero()[0] + span.start for span in disk.spans(len(self.keep)))
+        return disk.gathered(self._events(rows, offsets) for rows in parts)
+
+    def _events(self, keep: np.ndarray, offsets: np.ndarray | None) -> Events:
+        nothing = pa.nulls(len(keep), pa.float64())
         seconds, *numbers, values = (
             nothing if each is None else pa.array(each[keep], from_pandas=True)
             for each in (self.seconds, self.quantities, self.stated, offsets, self.values)
@@ -180,8 +197,11 @@ class Sieve:
 def _with_guests(users: Labels, orders: Labels) -> Labels:
     if not np.count_nonzero(rows := (users.codes < 0) & (orders.codes >= 0)):
         return users
-    used, places = np.unique(orders.codes[rows], return_inverse=True)
+    used = np.flatnonzero(disk.counts(orders.codes, len(orders.names), rows))
     guests = map(str, guest_numbers([orders.names[each] for each in used.tolist()]).tolist())
-    everyone, codes = Labels.of([*users.names, *guests]), users.codes.copy()
-    codes[rows] = everyone.codes[len(users.names) + places]
+    everyone, guest_of = Labels.of([*users.names, *guests]), np.zeros(len(orders.names) + 1, np.int64)
+    guest_of[used] = everyone.codes[len(users.names) :]
+    codes = disk.by_parts(
+        lambda marked, order, own: np.where(marked, guest_of[order], own), rows, orders.codes, users.codes
+    )
     return Labels(codes, everyone.names)

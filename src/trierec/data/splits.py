@@ -2,11 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 
 from trierec.config.data import DataSettings
+from trierec.data import disk
 from trierec.data.event_types import POSITIVE_ROLES, EventTypes
 from trierec.data.sequences import Sequences
 from trierec.errors import TrieRecError
@@ -16,6 +18,9 @@ REPEATS_FROM = 0.05
 
 FEWEST_REQUESTS = 200
 """Left to the data, a log is split by time only if each held-out period has so many events to ask about."""
+
+MOST_HELD_OUT = 250_000
+"""Left to the data, a held-out period has no more events than this. The test needs few, and training gets the rest."""
 
 REAL_TIMES_FROM = 1e8
 """Smaller timestamps, which would lie before 1973, only number the events."""
@@ -68,6 +73,12 @@ class Split:
     types: EventTypes = field(default_factory=EventTypes)
     is_replayed: bool = False
 
+    @property
+    def sample(self) -> "Split":
+        """The part of the users by whom the log is judged, and who are asked in validation and test."""
+        sample = self.sequences.sample
+        return self if sample is self.sequences else replace(self, sequences=sample, cuts=self.cuts[: len(sample)])
+
     @cached_property
     def training(self) -> Sequences:
         """The events that may be learned from."""
@@ -76,19 +87,19 @@ class Split:
     @cached_property
     def validation(self) -> Queries:
         """The queries on which choices are made."""
-        return self._first_queries(self.cuts[:, 0], self.cuts[:, 1])
+        return self.sample._first_queries(self.sample.cuts[:, 0], self.sample.cuts[:, 1])
 
     @cached_property
     def test(self) -> Queries:
         """The queries on which figures are reported."""
-        return self._first_queries(self.cuts[:, 1], self.sequences.lengths)
+        return self.sample._first_queries(self.sample.cuts[:, 1], self.sample.sequences.lengths)
 
     def fingerprint(self, item_keys: np.ndarray, user_keys: np.ndarray) -> str:
         """Return a hash of who had what and where the cuts are. It does not depend on how items are numbered."""
         digest = hashlib.sha256(bytes([self.baskets]))
-        for array in (np.sort(item_keys), item_keys[self.sequences.items], user_keys, self.sequences.offsets):
+        items = (item_keys[part.items] for part in self.sequences.parts())
+        for array in chain([np.sort(item_keys)], items, [user_keys, self.sequences.offsets, self.cuts]):
             digest.update(np.ascontiguousarray(array).tobytes())
-        digest.update(np.ascontiguousarray(self.cuts).tobytes())
         return digest.hexdigest()[:16]
 
     def _first_queries(self, starts: np.ndarray, ends: np.ndarray) -> Queries:
@@ -139,15 +150,17 @@ def make_split(
     types, whole = EventTypes.of(settings), sequences.lengths[:, None].repeat(2, 1)
     if not len(sequences):
         return Split(sequences, whole, bool(settings.baskets), types)
-    baskets = _has_baskets(sequences if typical is None else typical) if settings.baskets is None else settings.baskets
+    baskets = (
+        _has_baskets(sequences.sample if typical is None else typical) if settings.baskets is None else settings.baskets
+    )
     split, real = None, has_real_times(sequences, settings)
     if settings.split == "time" or (settings.split is None and real):
-        moments = np.quantile(sequences.times, [1 - 2 * settings.time_share, 1 - settings.time_share], method="lower")
-        before = [np.bincount(sequences.rows[sequences.times <= each], minlength=len(sequences)) for each in moments]
+        moments = disk.quantiles(sequences.times, [1 - 2 * settings.time_share, 1 - settings.time_share])
+        before = [np.diff(disk.marked_before(sequences.times <= each, sequences.offsets)) for each in moments]
         split = Split(sequences, np.stack(before, axis=1), baskets, types, real)
-    if split is None or (settings.split is None and not _is_worth_replaying(split)):
-        split = Split(sequences, _last_two(sequences, baskets, types), baskets, types)
-    if (lack := _lack(split, settings)) and not (described and settings.split != "time"):
+    if split is None or (settings.split is None and not _is_worth_replaying(split.sample)):
+        split = Split(sequences, sequences.by_parts(partial(_last_two, baskets, types)), baskets, types)
+    if (lack := _lack(split.sample, settings)) and not (described and settings.split != "time"):
         raise TrieRecError(lack)
     return Split(sequences, whole, baskets, types) if lack else split
 
@@ -173,7 +186,9 @@ def has_real_times(sequences: Sequences, settings: DataSettings) -> bool:
     """Tell whether a log's timestamps are moments in time, and not just an order."""
     if settings.real_times is not None:
         return settings.real_times
-    return settings.time_format != "order" and bool(not len(sequences) or np.median(sequences.times) >= REAL_TIMES_FROM)
+    return settings.time_format != "order" and bool(
+        not len(sequences) or np.median(sequences.sample.times) >= REAL_TIMES_FROM
+    )
 
 
 def repeats(sequences: Sequences, earlier: np.ndarray | None = None) -> np.ndarray:
@@ -186,14 +201,14 @@ def repeats(sequences: Sequences, earlier: np.ndarray | None = None) -> np.ndarr
     return np.arange(len(pairs)) > first[pairs]
 
 
-def usual_length(sequences: Sequences) -> float:
+def usual_length(lengths: np.ndarray) -> float:
     """Return the number of events past which a user is an outlier."""
-    return BUSY * float(np.quantile(sequences.lengths, 0.9, method="lower")) if len(sequences) else 0.0
+    return BUSY * float(np.quantile(lengths, 0.9, method="lower")) if len(lengths) else 0.0
 
 
 def typical_share(sequences: Sequences, marked: np.ndarray, among: np.ndarray) -> float:
     """Return the marked share of some events. Outliers, such as bots, are left out, so that they decide nothing."""
-    among = among & (sequences.lengths <= usual_length(sequences))[sequences.rows]
+    among = among & (sequences.lengths <= usual_length(sequences.lengths))[sequences.rows]
     return float(marked[among].mean()) if among.any() else 0.0
 
 
@@ -223,7 +238,7 @@ def _is_worth_replaying(split: Split) -> bool:
     )
 
 
-def _last_two(sequences: Sequences, baskets: bool, types: EventTypes) -> np.ndarray:
+def _last_two(baskets: bool, types: EventTypes, sequences: Sequences) -> np.ndarray:
     openings = np.flatnonzero(~sequences.tied) if baskets else np.arange(len(sequences.items))
     wanted = np.add.reduceat(types.are_targets(sequences), openings) > 0
     openings = openings[wanted & (sequences.positions[openings] > 0)]

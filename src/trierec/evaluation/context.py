@@ -24,11 +24,13 @@ def measure_context(ensemble: Ensemble, split: Split, active: np.ndarray, progre
     Test events on an item that is new to the user are asked about, of users without a past too. The entry has their
     number as `requests`, the `ndcg@10`, and under `columns` that `without` each, with the `interval` of its gain.
     """
-    columns, events, data = ensemble.settings.data.token_columns, split.sequences, ensemble.settings.data
+    columns, events, data = ensemble.settings.data.token_columns, split.sequences.sample, ensemble.settings.data
     if not columns or ensemble.live_counts is None or not ensemble.live_counts.has_context:
         return {}
     dropping = data.model_copy(update={"exclude_seen": True, "baskets": False})
-    asked = draw(events, events.positions >= split.cuts[events.rows, 1], REQUESTS, dropping, np.random.default_rng(0))
+    asked = draw(
+        split.sequences, events.positions >= split.cuts[events.rows, 1], REQUESTS, dropping, np.random.default_rng(0)
+    )
     if not asked:
         return {}
     ranker, lists = ensemble.testing(split).ranker, dict[tuple[int, int], np.ndarray]()

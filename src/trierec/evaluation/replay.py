@@ -123,15 +123,24 @@ class Replay:
 
 
 def replay(
-    model: Model, events: Events, asked: np.ndarray, exclude_seen: bool, progress: Progress, cells: Cells | None = None
+    model: Model,
+    events: Events,
+    asked: np.ndarray,
+    exclude_seen: bool,
+    progress: Progress,
+    cells: Cells | None = None,
+    past: Sequences | None = None,
 ) -> Replay:
     """Have a copy of a model observe some events in their order, and answer just before each of the rows `asked`.
 
     Args:
         cells: What the log says about the items that the catalogue lacks.
+        past: The events that the rivals start from, if the model's histories lack some.
     """
     shop, queries, lists = Shop(model.copy(), Record()), list[Query](), list[dict[str, np.ndarray]]()
-    rivals = Rivals(shop.model, len(model.items) + len(events["item_id"].unique()))
+    rivals = Rivals(
+        shop.model, model.histories.events if past is None else past, len(model.items) + len(events["item_id"].unique())
+    )
     data = model.settings.data
     shop.observers.append(rivals.counts.observe)
     predictor, times, stops = Predictor(shop.model), numbers(events, "timestamp"), np.unique([0, *asked, len(events)])

@@ -11,7 +11,6 @@ from trierec.data.splits import repeats
 from trierec.evaluation.metrics import DEPTH
 from trierec.kernels.shortlists import distinct
 from trierec.scorers.history import LONG_HISTORY, History
-from trierec.scorers.timeline import in_order
 
 BEFORE_BASKETS = 0.5
 """In a log of baskets, the requests before one for each request while one is being filled."""
@@ -37,13 +36,13 @@ class Request(NamedTuple):
 
 
 def draw(
-    events: Sequences, marked: np.ndarray, most: int, data: DataSettings, random: np.random.Generator
+    log: Sequences, marked: np.ndarray, most: int, data: DataSettings, random: np.random.Generator
 ) -> list[Request]:
-    """Ask about up to `most` of the marked events, each at its own turn.
+    """Ask about up to `most` of the marked events of a log's `sample`, each at its own turn.
 
     The next few events of the same timestamp count as answers too.
     """
-    types, numbers = EventTypes.of(data), np.arange(len(events.items))
+    events, types, numbers = log.sample, EventTypes.of(data), np.arange(len(marked))
     is_target, is_new = types.are_targets(events), ~repeats(events, types.ruling_out(events, True))
     marked = marked & is_target & ((events.positions > 0) | events.tokens.any(1))
     marked &= is_new if data.exclude_seen else ~repeats(events, types.ruling_out(events, False))
@@ -60,7 +59,8 @@ def draw(
     found = np.flatnonzero(chances)
     found = found[np.argsort(random.exponential(size=len(found)) / (chances * favour)[found])[: max(most, 0)]]
     positive, turns = numbers[~np.array(types.negative)[events.event_types]], np.zeros_like(numbers)
-    turns[positive[in_order(types.positive(events))]] = np.arange(len(positive))
+    order = types.positive(log).in_order
+    turns[positive[order[order < len(positive)]]] = np.flatnonzero(order < len(positive))
     rarity = 1 / favour[found] if len(found) == most else np.ones(len(found))
     leads = events.tied & (bool(data.baskets) and _order_tells(events))
 

@@ -98,7 +98,7 @@ def describe_protocol(settings: Settings, results: dict[str, Any], exclude_seen:
     """Return the sentence that says how figures were measured."""
     data, share = settings.data, 1 if exclude_seen else share_of(settings)
     clauses = [
-        "leave-one-out" if data.split == "leave-one-out" else f"split by time (last {data.time_share:.0%})",
+        "leave-one-out" if data.split == "leave-one-out" else f"split by time (last {100 * data.time_share:.2g}%)",
         "replayed up to each user's first event in it" if results.get("replayed") else "",
         "next basket" if data.baskets else "next item",
         f"seen items {'dropped' if exclude_seen else 'kept'}",

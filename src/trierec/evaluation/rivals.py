@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.presets import override
+from trierec.data.sequences import Sequences
 from trierec.evaluation.metrics import DEPTH
 from trierec.evidence.context import row_of
 from trierec.evidence.live_counts import LiveCounts
@@ -34,16 +35,16 @@ EXPLANATIONS = {
 
 
 class Rivals:
-    """They start from a model's histories. Hand later events to `counts.observe`.
+    """They start from the events of the `past`. Hand later events to `counts.observe`.
 
     Args:
         items: The size that the catalogue may grow to.
     """
 
-    def __init__(self, model: Model, items: int) -> None:
+    def __init__(self, model: Model, past: Sequences, items: int) -> None:
         settings = override(model.settings, {"evidence.sources": ["cooccurrence", "trends", "context"]})
         self.counts = LiveCounts(settings, Catalogue(np.zeros(items, np.int64)))
-        self.counts.fit(model.histories.events)
+        self.counts.fit(past)
         self._since = -np.inf if model.ensemble.live_counts is None else model.ensemble.live_counts.voters.since
 
     def lists(self, model: Model, query: Query) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from trierec.config.settings import Settings
+from trierec.data import disk
 from trierec.data.sequences import Sequences
 from trierec.evidence.pairs import count_pairs, no_pairs, slots_for, strongest
 from trierec.evidence.trends import recent_shares
@@ -88,8 +89,7 @@ class Habit(SparseScorer):
     def fit(self, events: Sequences) -> None:
         """Count each item's events per user who has had it, drawn towards 1 where there are few."""
         totals, users = (
-            np.bincount(each, minlength=len(self.counts)) + 4
-            for each in (events.items, events.items[events.first_occurrences()])
+            disk.counts(events.items, len(self.counts), each) + 4 for each in (None, events.first_occurrences())
         )
         self.returns = torch.tensor(totals / users, dtype=torch.float32, device=self.device)
 
@@ -120,9 +120,10 @@ class Cooccurrence(SparseScorer):
             pairs, counted.items, counted.places, counted.depths, counted.repeated, self.evidence.gap_decay, False
         )
         near, strengths = strongest(pairs, self.counting.neighbours, self.counting.backward)
-        rows, slots = np.nonzero(strengths)
-        values = strengths[rows, slots] / np.sqrt(pairs.events[rows] + 1)
-        self.pairs = sparse.csr_array((values, (rows, near[rows, slots])), shape=(size, size))
+        strengths /= np.sqrt(pairs.events + 1)[:, None]
+        starts = np.append(0, np.cumsum((taken := strengths != 0).sum(1))).astype(np.int32)
+        self.pairs = sparse.csr_array((strengths[taken], near[taken], starts), shape=(size, size))
+        self.pairs.sort_indices()
 
     def grow(self, catalogue: Catalogue) -> None:
         self.pairs.resize((len(self.counts),) * 2)

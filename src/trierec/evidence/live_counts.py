@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from trierec.config.settings import Settings
+from trierec.data import disk
 from trierec.data.event_types import EventTypes
 from trierec.data.sequences import Sequences
 from trierec.evidence import features as own
@@ -67,7 +68,8 @@ class LiveCounts:
     def fit(self, events: Sequences) -> None:
         """Count a log afresh."""
         self._clear(events := self.roles.positive(events))
-        self.observe(Counted.of(events, self.settings.reach))
+        for part in Counted.of(events, self.settings.reach).parts():
+            self.observe(part)
         if "votes" in self.sources:
             self.voters = Voters.of(events, np.arange(len(events)), window_start(events.times))
 
@@ -90,11 +92,12 @@ class LiveCounts:
         """Return a copy that goes through a log again: with its trends alone, or with all that it counts."""
         other, events = copy(self), self.roles.positive(events)
         other.trends, other.window = self._no_trends(), no_window()
+        slots = None
         if pairs:
             other._clear(events)
             other.voters.since = window_start(events.times)
-            other.voters.slots(range(len(events)))
-        other.timeline = Timeline(Counted.of(events, self.settings.reach), partial(other._replay, pairs))
+            slots = other.voters.slots_of(events, np.arange(len(events)))
+        other.timeline = Timeline(Counted.of(events, self.settings.reach), partial(other._replay, slots))
         return other
 
     def read(
@@ -192,13 +195,13 @@ class LiveCounts:
         self.pairs, self.trends = no_pairs(items, slots_for(items, len(events.items))), self._no_trends()
         self.window, self.voters, self._trending = no_window(), Voters(), (-1.0, np.zeros(0))
         self.tally = no_tally(2 * tokens.size + self.has_context)
-        self.leaders = no_leaders(len(np.unique(tokens)) + self.has_context)
+        self.leaders = no_leaders(len(np.unique(disk.by_parts(np.unique, tokens))) + self.has_context)
 
-    def _replay(self, pairs: bool, events: Counted) -> None:
-        self.observe(events, pairs)
-        if pairs and "votes" in self.sources:
+    def _replay(self, slots: np.ndarray | None, events: Counted) -> None:
+        self.observe(events, slots is not None)
+        if slots is not None and "votes" in self.sources:
             assert events.rows is not None
-            self.voters.add(events.rows, events.items[events.places], events.times)
+            self.voters.add(slots[events.rows], events.items[events.places], events.times)
 
     def _no_trends(self) -> Trends:
         return no_trends(len(self.counts), self.settings.half_lives, self.types)

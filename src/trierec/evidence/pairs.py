@@ -45,10 +45,14 @@ def no_pairs(items: int, slots: int) -> Pairs:
 
 def strongest(pairs: Pairs, count: int, backward: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
     """Return each item's strongest neighbours and their strengths, `[items, up to count]`; -1 in a free place."""
-    weights = pairs.weights[..., AFTER] + np.float32(backward) * pairs.weights[..., BEFORE]
-    strengths = weights / np.sqrt(np.sqrt(pairs.events + 1))[pairs.neighbours]
-    best = np.argsort(-strengths, axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(pairs.neighbours, best, 1), np.take_along_axis(strengths, best, 1)
+    near, damping = pairs.neighbours[:, :count].copy(), np.sqrt(np.sqrt(pairs.events + 1))
+    found = np.empty(near.shape, np.float32)
+    for rows in (slice(start, start + 4096) for start in range(0, len(near), 4096)):
+        neighbours, weights = pairs.neighbours[rows], pairs.weights[rows]
+        strengths = (weights[..., AFTER] + np.float32(backward) * weights[..., BEFORE]) / damping[neighbours]
+        best = np.argsort(-strengths, axis=1, kind="stable")[:, :count]
+        near[rows], found[rows] = np.take_along_axis(neighbours, best, 1), np.take_along_axis(strengths, best, 1)
+    return near, found
 
 
 @loop_kernel

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trierec.data import disk
 from trierec.data.sequences import Sequences
 from trierec.jit import exact_kernel, loop_kernel
 from trierec.kernels.shortlists import contains
@@ -71,9 +72,11 @@ def counting(window: np.ndarray, times: np.ndarray, previous: np.ndarray) -> np.
 def recent_shares(events: Sequences, items: int) -> np.ndarray:
     """Return each item's share of a log's events, whose weight halves with each tenth of the log after them."""
     counted = Counted.of(events, 0)
-    counted = counted[counting(no_window(), counted.times, counted.previous)]
-    trends = no_trends(items, [max(len(counted.times), 1) / 10], 0)
-    count_trends(trends, 1, counted.items[counted.places], counted.times, counted.types)
+    counts = counting(no_window(), counted.times, counted.previous)
+    trends = no_trends(items, [max(counts.sum(), 1) / 10], 0)
+    for span in disk.spans(len(counts)):
+        part = counted[span][counts[span]]
+        count_trends(trends, 1, part.items[part.places], part.times, part.types)
     return shares(trends.keys)
 
 

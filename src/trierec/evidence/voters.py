@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from trierec.data import disk
 from trierec.data.sequences import Sequences
 from trierec.jit import loop_kernel
 
@@ -52,10 +53,8 @@ class Voters:
     def of(cls, events: Sequences, names: np.ndarray, since: float) -> Self:
         """Return the voters of some positive events, given a name for each sequence."""
         self, recent = cls(since), np.flatnonzero(events.times >= since)
-        present, slots = np.bincount(events.rows[recent], minlength=len(events)) > 0, np.zeros(len(events), np.int64)
-        slots[present] = self.slots(names[present].tolist())
-        recent = recent[np.argsort(events.times[recent], kind="stable")]
-        self.add(slots[events.rows[recent]], events.items[recent], events.times[recent])
+        recent, slots = recent[np.argsort(events.times[recent], kind="stable")], self.slots_of(events, names)
+        self.add(slots[events.offsets.searchsorted(recent, "right") - 1], events.items[recent], events.times[recent])
         return self
 
     def __deepcopy__(self, memo: dict) -> Self:
@@ -78,6 +77,13 @@ class Voters:
             self._keys[found[new]] = [zlib.crc32(str(listed[each]).encode()) for each in new.tolist()]
         return found
 
+    def slots_of(self, events: Sequences, names: np.ndarray) -> np.ndarray:
+        """Return a row for each sequence that has an event late enough to vote."""
+        present = np.diff(disk.marked_before(events.times >= self.since, events.offsets)) > 0
+        slots = np.zeros(len(events), np.int64)
+        slots[present] = self.slots(names[present].tolist())
+        return slots
+
     def add(self, slots: np.ndarray, items: np.ndarray, times: np.ndarray) -> None:
         """Take in positive events."""
         done, arrays = 0, (slots, np.ascontiguousarray(items, np.int64), np.ascontiguousarray(times, np.float64))
@@ -94,7 +100,10 @@ class Voters:
 
 def window_start(times: np.ndarray) -> float:
     """Return the time from which a log's users vote."""
-    return float(np.partition(times, -MOST_EVENTS)[-MOST_EVENTS]) if len(times) > MOST_EVENTS else -math.inf
+    newest = times[:0]
+    for span in disk.spans(len(times)):
+        newest = np.sort(np.append(newest, times[span]))[-MOST_EVENTS:]
+    return float(newest[0]) if len(times) > MOST_EVENTS else -math.inf
 
 
 def _no_runs() -> Runs:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from trierec.data import disk
 from trierec.data.attributes import Attributes
 from trierec.data.events import Events
 from trierec.data.frames import TEXT
@@ -16,15 +17,16 @@ from trierec.data.guests import guest_numbers
 from trierec.data.ids import IdIndex, id_text, same_type
 from trierec.data.sequences import Sequences
 from trierec.evidence.voters import Voters
-from trierec.model.ledger import NO_ROWS, Ledger, grouped
+from trierec.model.appending import BYTES
+from trierec.model.bulk import Bulk, as_rows
+from trierec.model.ledger import NO_ROWS, Ledger
 from trierec.model.meanings import ROW, Meanings, State
 from trierec.model.tokens import Tokens
 from trierec.ranking.ensemble import Ensemble
-from trierec.record.keys import LIVE, Coded, numbers, stated_times
+from trierec.record.keys import Coded
 from trierec.record.people import People
 from trierec.record.record import Record, are_barred
 from trierec.scorers.timeline import Counted
-from trierec.search.clicks import Clicks
 
 T = TypeVar("T")
 
@@ -43,6 +45,7 @@ class Histories:
     Args:
         items: Finds the model's items. Events of any other are left out.
         first: The users who get the first numbers. Their IDs' type is that of all, as far as it can be.
+        bulk: What `bulk` gave for the same arguments, so that the record's events need not be read.
 
     Attributes:
         clicks: What users chose after the words that they typed.
@@ -50,9 +53,11 @@ class Histories:
         have_weights: Whether some of the model's weights belong to single users.
     """
 
-    def __init__(self, record: Record, items: IdIndex, ensemble: Ensemble, first: pd.Series | None) -> None:
-        known, self.meanings = record.known(), Meanings(ensemble.settings.data)
-        self.tokens = Tokens(record, ensemble.settings.data)
+    def __init__(
+        self, record: Record, items: IdIndex, ensemble: Ensemble, first: pd.Series | None, bulk: Bulk | None = None
+    ) -> None:
+        self.meanings = Meanings(ensemble.settings.data, bulk.types if bulk else ())
+        self.tokens = Tokens(record, ensemble.settings.data, bulk.contexts if bulk else None)
         first = pd.Series([], dtype=TEXT) if first is None else first
         # Users to whom weights belong keep their numbers, even with no event left.
         self.have_weights = len(first) > 0 and has_users_weights(
@@ -64,16 +69,9 @@ class Histories:
             People(erasures=record.people.erasures),
         )
         self._merged = {user: into for user, (_, into) in record.people.merges.items()}
-        codes, names = pd.factorize(np.append(first.astype(TEXT).to_numpy(object), known.users.names))
-        users, rows = codes[len(first) :][known.users.codes], self.rows(known.events, known.items, items)
-        rows["imported"], order = known.sources != LIVE, np.flatnonzero(rows["item"] >= 0)
-        order, self.clicks = order[np.argsort(rows["time"][order], kind="stable")], Clicks()
-        if known.events["query"].null_count < len(rows):
-            queries = Coded.of(known.events["query"])
-            some = (queries.codes >= 0) & (rows["item"] >= 0) & (rows["state"] == State.LIKED)
-            queries, searchers = (Coded(each.codes[some], each.names) for each in (queries, known.users))
-            self.clicks = Clicks.of(queries, searchers, rows["item"][some], rows["time"][some])
-        self._ledger = Ledger(names.tolist(), users, rows, order, self.meanings)
+        bulk = bulk or Bulk.of(record.known(), items, first, self.meanings, self.tokens)
+        self._ledger, self.clicks = Ledger(bulk, self.meanings), bulk.clicks()
+        self._source, self._first = (record, len(items), ensemble.settings.data), first
         self._derived: dict[object, Any] = {}
         self._table: tuple[int, Table] | None = None
         self._voters: Voters | None = None
@@ -93,13 +91,12 @@ class Histories:
 
     def rows(self, events: Events, ids: Coded, items: IdIndex) -> np.ndarray:
         """Return events as `ROW`s, in their order. An item that the model lacks is -1."""
-        rows, types = np.zeros(len(events), ROW), Coded.of(events["event"])
-        rows["time"], rows["stated"] = numbers(events, "timestamp"), stated_times(events)
-        rows["item"], rows["quantity"] = items.find(ids.names.tolist())[ids.codes], numbers(events, "quantity")
-        rows["name"] = np.array([*map(self.meanings.number, types.names.tolist()), 0])[types.codes]
-        rows["state"] = self.meanings.table["state"][rows["name"]]
-        rows["context"] = self.tokens.numbers(events["context"])
-        return rows
+        return as_rows(self.meanings, self.tokens, events, items.find(ids.names.tolist())[ids.codes])
+
+    def bulk(self, record: Record, items: IdIndex, ensemble: Ensemble, first: pd.Series) -> Bulk:
+        """Return what histories that are made from these arguments read, which these may have read already."""
+        is_same = self._source == (record, len(items), ensemble.settings.data) and self._first.equals(first)
+        return (self if is_same else type(self)(record, items, ensemble, first))._ledger.bulk
 
     def known_as(self, name: str) -> str:
         """Return the record's own spelling of an ID, which may be a whole float or a guest's anonymous ID."""
@@ -121,7 +118,7 @@ class Histories:
 
     def number(self, user: object) -> int:
         """Return the number of a user whom the model read in bulk, or -1."""
-        return self._ledger.numbers.get(self.person(user), -1)
+        return self._ledger.bulk.names.find(self.person(user))
 
     def label(self, user: object) -> object:
         """Return a known user's ID in the type that the log had, and any other as it is."""
@@ -152,28 +149,28 @@ class Histories:
 
     def stored(self) -> Table:
         """Return the histories as they were read in bulk, which every worker has alike, without erased users."""
-        names = np.array(list(self._ledger.numbers), object)
+        names = np.array([user for user in self._ledger.live.copy() if self._ledger.bulk.names.find(user) >= 0], object)
         erased = names[self._people.erased_until(names) > -np.inf].tolist()
-        return self._tabled({user: NO_ROWS for user in erased if user in self._ledger.live})
+        return self._tabled(dict.fromkeys(erased, NO_ROWS))
 
     def barring(self, item: int) -> list[str]:
         """Return the users for whom an event outside their history bars an item."""
         return self._ledger.barring(item)
 
-    def _tabled(self, live: dict[str, np.ndarray]) -> Table:
-        names, rows, users = self._ledger.joined(live)
-        order = grouped(np.flatnonzero(rows["state"] >= State.DISLIKED), users)
-        lengths, meanings = (
-            np.bincount(users[order], minlength=len(names)),
-            self.meanings.table.take(rows["name"][order]),
-        )
+    def _tabled(self, live: dict[str, np.ndarray], since: float = -math.inf) -> Table:
+        names, offsets, rows = self._ledger.joined(live)
+        kept = disk.by_parts(lambda some: (some["time"] >= since) & (some["state"] >= State.DISLIKED), rows)
+        lengths, rows = np.diff(disk.marked_before(kept, offsets)), disk.where(rows.view(BYTES), kept).view(ROW)
         present = (lengths > 0) | (np.arange(len(names)) < self._fixed)
-        types = meanings["type"].copy() if self.meanings.types.names else None
-        offsets, items = np.append(0, np.cumsum(lengths[present])), rows["item"][order].astype(np.int64)
-        context = self.tokens.of_events(rows["context"][order], names, users[order]) if self.tokens.width else None
-        events = Sequences(offsets, items, rows["time"][order], np.arange(present.sum()), types, context=context)
-        ids = same_type(self._like, pd.Series(names, dtype=TEXT, name="user_id")[present].reset_index(drop=True))[1]
-        return Table(ids, events, meanings["bought"].copy())
+        names, offsets = names[present].reset_index(drop=True), np.append(0, np.cumsum(lengths[present]))
+        types, bought = (disk.take(self.meanings.table[each], rows["name"]) for each in ("type", "bought"))
+        items, times = (disk.by_parts(kind, rows[name]) for kind, name in ((np.int64, "item"), (np.copy, "time")))
+        events = Sequences(offsets, items, times, np.arange(len(names)), types if self.meanings.types.names else None)
+        if self.tokens.width:
+            parts = replace(events, context=rows["context"]).parts()
+            tokens = (self.tokens.of_events(each.tokens, names[each.users].tolist(), each.rows) for each in parts)
+            events = replace(events, context=disk.joined(tokens))
+        return Table(same_type(self._like, names.rename("user_id"))[1], events, bought)
 
     def rows_of(self, users: pd.Series) -> np.ndarray:
         """Return each user's place in `table`, or -1."""
@@ -244,7 +241,7 @@ class Histories:
             self._people, self._derived = self._people.joined(People(erasures=people.erasures)), {}
             self.tokens.erase(people)
             self.clicks = self.clicks.without(people.erased_until)
-            names = np.array([*self._ledger.numbers, *self._ledger.live, *self._merged], object)
+            names = np.array([*self._ledger.bulk.names.all().tolist(), *self._ledger.live, *self._merged], object)
             until = people.erased_until(names)
             for user, time in zip(names[until > -np.inf].tolist(), until[until > -np.inf].tolist(), strict=True):
                 self._ledger.settle(user, (own := self._ledger.own(user))[own["time"] > time])
@@ -260,7 +257,7 @@ class Histories:
         """
         if self._voters is None or self._voting != (since, held_out is None):
             self._voting = since, held_out is None
-            ids, events, _ = self.table()
+            ids, events, _ = self.table() if held_out else self._tabled(self._ledger.live.copy(), since)
             self._ledger.unsettled.clear()
             if held_out is not None:
                 starts, ends = (each[events.rows] for each in held_out(self))

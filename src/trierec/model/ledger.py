@@ -9,7 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from trierec.data import disk
+from trierec.data.frames import TEXT
 from trierec.model.appending import BYTES, appended
+from trierec.model.bulk import Bulk
 from trierec.model.meanings import ROW, Meanings, State
 from trierec.scorers.timeline import Counted
 
@@ -24,28 +27,17 @@ _SAME_MOMENT, _SHORT = 5e-7, 200
 class Ledger:
     """Events as `ROW`s, each person's oldest first. One thread may change it while others read.
 
-    Args:
-        users: The place in `names` of the person of each of the `rows`.
-        order: The rows that count, in the order of time.
-
     Attributes:
-        numbers: The place of each person who was read in bulk.
-        live: All events of the persons for whom any have changed since.
+        live: All events of the persons for whom any have changed since the `bulk` was read.
         unsettled: The persons whose earlier events have changed, until the owner takes them out.
     """
 
-    def __init__(
-        self, names: list[str], users: np.ndarray, rows: np.ndarray, order: np.ndarray, meanings: Meanings
-    ) -> None:
-        self.numbers, self.meanings = dict(zip(names, range(len(names)), strict=True)), meanings
-        order = grouped(order, users)
-        self._rows, users = rows.take(order), users[order]
-        self._rows["state"] = meanings.states(self._rows, users)
-        self._offsets = np.append(0, np.cumsum(np.bincount(users, minlength=len(names))))
+    def __init__(self, bulk: Bulk, meanings: Meanings) -> None:
+        self.bulk, self.meanings = bulk, meanings
         self.live, self.unsettled = dict[str, np.ndarray](), set[str]()
 
     def __contains__(self, person: str) -> bool:
-        return person in self.numbers or person in self.live
+        return person in self.live or self.bulk.names.find(person) >= 0
 
     def copy(self) -> Self:
         """Return a ledger that changes apart from this one."""
@@ -57,19 +49,22 @@ class Ledger:
         """Return a person's events."""
         if (rows := self.live.get(person)) is not None:
             return rows
-        number = self.numbers.get(person)
-        return NO_ROWS if number is None else self._rows[self._offsets[number] : self._offsets[number + 1]]
+        bulk, number = self.bulk, self.bulk.names.find(person)
+        return NO_ROWS if number < 0 else bulk.rows[bulk.offsets[number] : bulk.offsets[number + 1]]
 
-    def joined(self, live: dict[str, np.ndarray]) -> tuple[list[str], np.ndarray, np.ndarray]:
-        """Return all persons, their events, and each event's person, with some persons' events replaced."""
-        names = [*self.numbers, *(user for user in live if user not in self.numbers)]
-        rows, users = self._rows, np.repeat(np.arange(len(self.numbers)), np.diff(self._offsets))
-        if live:
-            touched = pd.Index(names).get_indexer(list(live))
-            kept = ~np.isin(users, touched)
-            rows = np.frombuffer(b"".join(each.tobytes() for each in (rows[kept], *live.values())), ROW)
-            users = np.append(users[kept], np.repeat(touched, list(map(len, live.values()))))
-        return names, rows, users
+    def joined(self, live: dict[str, np.ndarray]) -> tuple[pd.Series, np.ndarray, np.ndarray]:
+        """Return the names, the offsets and the rows as `Bulk` has them, with some persons' events replaced."""
+        names, offsets, rows = self.bulk.names.all(), self.bulk.offsets, self.bulk.rows
+        if not live:
+            return names, offsets, rows
+        numbers = {person: self.bulk.names.find(person) for person in live}
+        new, lengths, pieces, done = [person for person in live if numbers[person] < 0], np.diff(offsets), [], 0
+        for number, person in sorted((number, person) for person, number in numbers.items() if number >= 0):
+            pieces += [rows[done : offsets[number]], live[person]]
+            lengths[number], done = len(live[person]), offsets[number + 1]
+        rows = disk.joined(each.view(BYTES) for each in (*pieces, rows[done:], *(live[person] for person in new)))
+        offsets = np.cumsum(np.concatenate([[0], lengths, [len(live[person]) for person in new]]), dtype=np.int64)
+        return pd.concat([names, pd.Series(new, dtype=TEXT)], ignore_index=True), offsets, rows.view(ROW)
 
     def barring(self, item: int) -> list[str]:
         """Return the persons who have an event that bars an item."""
@@ -77,8 +72,8 @@ class Ledger:
         def bars(rows: np.ndarray) -> np.ndarray:
             return (rows["item"] == item) & (rows["state"] == State.BARRING)
 
-        names, found = list(self.numbers), self._offsets.searchsorted(np.flatnonzero(bars(self._rows)), "right") - 1
-        return [each for each in {*(names[n] for n in found), *self.live.copy()} if bars(self.own(each)).any()]
+        found = self.bulk.offsets.searchsorted(np.flatnonzero(bars(self.bulk.rows)), "right") - 1
+        return [each for each in {*self.bulk.names.all()[found], *self.live.copy()} if bars(self.own(each)).any()]
 
     def settle(self, person: str, rows: np.ndarray) -> np.ndarray:
         """Give a person an array of events that nobody reads yet, and work out what each of them does."""
@@ -169,11 +164,6 @@ class Ledger:
         telling |= (alike["quantity"] < 0) | self.meanings.table["returns"][alike["name"]]
         telling[np.flatnonzero((alike["state"] == State.LIKED) & (alike["time"] <= time))[-1:]] = True
         return alike[telling]
-
-
-def grouped(order: np.ndarray, users: np.ndarray) -> np.ndarray:
-    """Sort some rows by their users, and keep their order within each. This is quicker than a stable sort."""
-    return order[np.sort(users[order].astype(np.int64) << 32 | np.arange(len(order))) & 0xFFFFFFFF]
 
 
 def _same_event(alike: list[tuple], row: tuple, offset: float) -> tuple | None:

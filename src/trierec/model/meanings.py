@@ -1,5 +1,6 @@
 """What each event means for its user's history, given the roles of its type and the returns that follow it."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -40,12 +41,18 @@ class State(IntEnum):
 
 
 class Meanings:
-    """A table of the names of event types, which grows as new ones come. The first stands for an event without one."""
+    """A table of the names of event types, which grows as new ones come. The first stands for an event without one.
 
-    def __init__(self, settings: DataSettings) -> None:
+    Attributes:
+        names: One for each entry. The table is the same again if it begins with them.
+    """
+
+    def __init__(self, settings: DataSettings, names: Sequence[str | None] = ()) -> None:
         self.settings, self.types = settings, EventTypes.of(settings)
         self.table, self._numbers = np.zeros(0, _MEANING), dict[str | None, int]()
-        self.number(None)
+        self.names: list[str | None] = []
+        for name in (None, *names):
+            self.number(name)
 
     def number(self, name: str | None) -> int:
         """Return a name's place in the table."""
@@ -62,6 +69,7 @@ class Meanings:
         bought = role == "purchase" or ("purchase" not in types.roles and state == State.LIKED and types.target[own])
         meaning = (own, state, bought, role == "purchase" or name is None, is_return(name, self.settings))
         self.table = np.append(self.table, np.array([meaning], _MEANING))
+        self.names.append(name)
         self._numbers[key] = len(self.table) - 1
         return len(self.table) - 1
 

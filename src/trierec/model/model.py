@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trierec.config.settings import Settings
+from trierec.data import disk
 from trierec.data.event_types import EventTypes
 from trierec.data.frames import TEXT
 from trierec.data.sequences import Sequences
@@ -107,7 +108,7 @@ class Activity:
         """Count some histories."""
         liked, last = types.positive(events), np.full(items, np.nan)
         np.fmax.at(last, liked.items, liked.times)
-        users = np.bincount(liked.items[liked.first_occurrences()], minlength=items)
+        users = disk.counts(liked.items, items, liked.first_occurrences())
         trending = recent_shares(liked, items)
         return cls(float(events.times.max(initial=0)), trending, last, users)
 

@@ -23,11 +23,11 @@ class Tokens:
     Every row of tokens has an entry for each of `data.token_columns`. One thread may change it while others read.
     """
 
-    def __init__(self, record: Record, settings: DataSettings) -> None:
+    def __init__(self, record: Record, settings: DataSettings, contexts: np.ndarray | None = None) -> None:
         self.settings, self.width = settings, len(settings.token_columns)
         self._nothing = np.zeros(self.width, np.int64), np.full(self.width, -np.inf)
-        self._contexts = [self._nothing[0].tobytes()]
-        self._numbers, self._rows = {self._contexts[0]: 0}, dict[str, int]()
+        self._contexts = [each.tobytes() for each in (self._nothing[:1] if contexts is None else contexts)]
+        self._numbers, self._rows = {each: number for number, each in enumerate(self._contexts)}, dict[str, int]()
         self._live: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._tokens, self._times = (each[None][:0] for each in self._nothing)
         if settings.attribute_columns and len(attributes := record.known_attributes()):
@@ -43,6 +43,11 @@ class Tokens:
         other = copy(self)
         other._contexts, other._numbers, other._live = self._contexts.copy(), self._numbers.copy(), self._live.copy()
         return other
+
+    @property
+    def contexts(self) -> np.ndarray:
+        """The tokens that each number stands for, `[contexts, columns]`."""
+        return np.frombuffer(b"".join(self._contexts), np.int64).reshape(len(self._contexts), self.width)
 
     def numbers(self, contexts: pa.ChunkedArray) -> np.ndarray | int:
         """Return the number of each event's context."""

@@ -36,14 +36,13 @@ class Trial:
     @classmethod
     def of(cls, ids: pd.Series, split: Split, ranked: pd.DataFrame, learned: np.ndarray) -> Self:
         """Describe a split, of whose sequences the first `learned` events were learned from."""
-        events, times = split.sequences, np.append(split.sequences.times, -np.inf)
-        users = {"since": times[events.offsets[:-1]], "trained": split.cuts[:, 0], "learned": learned}
-        users["learned_until"] = times[np.where(learned > 0, events.offsets[:-1] + learned - 1, -1)]
-        held = events.positions >= split.cuts[events.rows, 0]
-        columns = {"user_num": events.rows, "item_num": events.items, "timestamp": events.times}
-        columns |= {"type": events.event_types, "is_test": events.positions >= split.cuts[events.rows, 1]}
-        columns |= {f"token_{place}": each for place, each in enumerate(events.tokens.T)}
-        held_out = pd.DataFrame({name: each[held] for name, each in columns.items()})
+        events, trained = split.sequences, split.cuts[:, 0]
+        users = {"since": _times(events, events.lengths.clip(max=1)), "trained": trained, "learned": learned}
+        users["learned_until"] = _times(events, learned)
+        held = events.take(np.arange(len(events)), trained)
+        columns = {"user_num": held.rows, "item_num": held.items, "timestamp": held.times, "type": held.event_types}
+        columns["is_test"] = held.positions >= np.diff(split.cuts)[held.rows, 0]
+        held_out = pd.DataFrame(columns | {f"token_{place}": each for place, each in enumerate(held.tokens.T)})
         return cls(pd.DataFrame({"user_id": ids.array, **users}), held_out, ranked)
 
     @property
@@ -93,3 +92,10 @@ class Trial:
         )
         held_out, ranked = (each.assign(user_num=numbers[each["user_num"]]) for each in (held_out, ranked))
         return type(self)(self.users[kept].reset_index(drop=True), held_out, ranked)
+
+
+def _times(events: Sequences, counts: np.ndarray) -> np.ndarray:
+    """Return the time of the last of each sequence's first `counts` events, or minus infinity if those are none."""
+    times = np.full(len(events), -np.inf)
+    times[counts > 0] = events.times[(events.offsets[:-1] + counts - 1)[counts > 0]]
+    return times

@@ -12,7 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trierec.data import disk
 from trierec.data.events import Events
+from trierec.data.frames import TEXT_TYPES
 
 LIVE = -1
 """The source of an event that no import brought."""
@@ -33,20 +35,29 @@ class Coded:
         """Number a column's values or take the numbers that it has."""
         if len(column) <= _FEW and column.type == pa.string():
             places: dict[str, int] = {}
-            codes = [-1 if cell is None else places.setdefault(cell, len(places)) for cell in column.to_pylist()]
-            return cls(np.array(codes, np.int32), np.array(list(places), object))
+            found = [-1 if cell is None else places.setdefault(cell, len(places)) for cell in column.to_pylist()]
+            return cls(np.array(found, np.int32), np.array(list(places), object))
+        if column.null_count == len(column):
+            return cls(np.broadcast_to(np.int32(-1), len(column)), np.zeros(0, object))
+        if not disk.fits(len(column)):
+            text = disk.gathered(pa.table({"text": chunk.cast(pa.large_string())}) for chunk in column.chunks)
+            codes, names = disk.numbered(text["text"].to_pandas(types_mapper=TEXT_TYPES.get))
+            return cls(codes, names.to_numpy(object))
         coded = (column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)).combine_chunks()
         return cls(coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_numpy(zero_copy_only=False))
 
     @cached_property
     def hashes(self) -> np.ndarray:
         """A hash of each row's text."""
-        return np.append(pd.util.hash_array(self.names, categorize=False), np.uint64(0))[self.codes]
+        return disk.take(np.append(pd.util.hash_array(self.names, categorize=False), np.uint64(0)), self.codes)
 
 
 def numbers(events: Events, name: str) -> np.ndarray:
     """Return a column of numbers, with NaN for a null."""
-    column = events[name]
+    return disk.by_parts(_numbers, events[name])
+
+
+def _numbers(column: pa.ChunkedArray) -> np.ndarray:
     return np.full(len(column), np.nan) if column.null_count == len(column) else column.to_numpy()
 
 
@@ -80,6 +91,10 @@ def type_hashes(events: Events) -> np.ndarray:
 
 def keys(events: Events) -> np.ndarray:
     """Return each event's key, under the user's ID as the event has it."""
+    return disk.by_parts(_keys, events)
+
+
+def _keys(events: Events) -> np.ndarray:
     ids = (Coded.of(events[name]).hashes for name in ("user_id", "item_id"))
     return mixed(*ids, microseconds(stated_times(events)), numbers(events, "quantity") < 0, type_hashes(events))
 
@@ -91,20 +106,21 @@ def are_repeats(events: Events, users: np.ndarray, items: np.ndarray, sources: n
         users: A number for each event's user, like `items`.
         sources: The number of each event's import, or `LIVE`.
     """
-    pairs, times = mixed(users, items, numbers(events, "quantity") < 0), stated_times(events)
-    moments, repeats = mixed(pairs, microseconds(times)), np.zeros(len(events), dtype=bool)
-    offsets, live = np.nan_to_num(numbers(events, "utc_offset")), sources == LIVE
-    # An export may tell a live event's time by the shop's clock, and in whole seconds.
-    for exported in (times + offsets, np.floor(times), np.floor(times + offsets)) if live.any() else ():
-        if len(rows := np.flatnonzero(live & (exported != times) & (exported <= times[~live].max(initial=-np.inf)))):
-            others = mixed(pairs[rows], microseconds(exported[rows]))
-            found = pd.Series(others).isin(moments[~live]).to_numpy()
-            moments[rows[found]] = others[found]
-    ordered = np.sort(moments)
-    if not len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
+    moments, repeats = disk.by_parts(_moments, events, users, items), np.zeros(len(events), dtype=bool)
+    if (live := sources == LIVE).any() and not live.all():
+        own, places, imported = disk.filtered(events, live), np.flatnonzero(live), disk.where(moments, ~live)
+        times, offsets = stated_times(own), np.nan_to_num(numbers(own, "utc_offset"))
+        last = disk.by_parts(stated_times, events).max(initial=-np.inf, where=~live)
+        # An export may tell a live event's time by the shop's clock, and in whole seconds.
+        for exported in (times + offsets, np.floor(times), np.floor(times + offsets)):
+            if (doubtful := (exported != times) & (exported <= last)).any():
+                others = _moments(own, users[places], items[places], exported)
+                found = doubtful & pd.Series(others).isin(imported[pd.Series(imported, copy=False).isin(others)])
+                moments[places[found]] = others[found]
+    if not len(rows := np.flatnonzero(shared := disk.are_shared(moments))):
         return repeats
-    rows = np.flatnonzero(pd.Series(moments, copy=False).isin(shared))
-    alike = pd.DataFrame({"moment": moments[rows], "type": type_hashes(events)[rows], "source": sources[rows]})
+    types = type_hashes(disk.filtered(events.select(["event"]), shared))
+    alike = pd.DataFrame({"moment": moments[rows], "type": types, "source": sources[rows]})
     alike["copy"] = alike.groupby(list(alike)).cumcount() * (alike["source"] != LIVE)
     again = alike.duplicated(["moment", "type", "copy"])
     typed = (alike["type"] != 0) & ~again
@@ -112,3 +128,9 @@ def are_repeats(events: Events, users: np.ndarray, items: np.ndarray, sources: n
     typed_elsewhere = typed.groupby(alike["moment"]).transform("sum") - own
     repeats[rows] = again | ((alike["type"] == 0) & (alike["copy"] < typed_elsewhere))
     return repeats
+
+
+def _moments(events: Events, users: np.ndarray, items: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+    """Return a hash of all of each event's key but its type, perhaps with other times."""
+    pairs = mixed(users, items, numbers(events, "quantity") < 0)
+    return mixed(pairs, microseconds(stated_times(events) if times is None else times))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from trierec.data import disk
 from trierec.data.attributes import NO_ATTRIBUTES, Attributes, newest
 from trierec.data.events import NO_EVENTS, SCHEMA, Events
 from trierec.data.frames import TEXT
@@ -62,6 +63,11 @@ class Record:
         """The tables of items that count."""
         return [*(listing for each in self.imports if not each.set_aside for listing in each.listings), *self.listings]
 
+    @property
+    def rows(self) -> int:
+        """The number of its events, with the repeats and those that are set aside."""
+        return sum(each.rows for each in (*(each.events for each in self.imports), *self.live))
+
     def known(self) -> Known:
         """Return the events that count."""
         parts, replaced = dict[int, Events](), np.zeros(0, np.uint64)
@@ -72,12 +78,15 @@ class Record:
                     replaced = np.append(replaced, (found := table["replaces"].to_numpy())[found != 0])
         live = pa.concat_tables(each.coded() for each in self.live or [Segment.of(NO_EVENTS)])
         parts = dict(reversed(parts.items())) | {LIVE: _without(live, replaced)}
-        events, source = pa.concat_tables(parts.values()), np.repeat(list(parts), list(map(len, parts.values())))
+        events, source = (
+            pa.concat_tables(parts.values()),
+            np.repeat(np.int16(list(parts)), list(map(len, parts.values()))),
+        )
         users, items = self.persons(Coded.of(events["user_id"])), Coded.of(events["item_id"])
         if (kept := ~are_repeats(events, users.codes, items.codes, source)).all():
             return Known(events, users, items, source)
-        users, items = (Coded(each.codes[kept], each.names) for each in (users, items))
-        return Known(events.filter(kept), users, items, source[kept])
+        users, items = (Coded(disk.where(each.codes, kept), each.names) for each in (users, items))
+        return Known(disk.filtered(events, kept), users, items, source[kept])
 
     @property
     def live_attributes(self) -> Attributes:
@@ -94,7 +103,7 @@ class Record:
         if not self.people.merges:
             return users
         codes, names = pd.factorize(np.array([self.people.person(name) for name in users.names.tolist()], object))
-        return Coded(codes[users.codes], names)
+        return Coded(disk.take(codes, users.codes), names)
 
     def with_import(self, new: Import) -> Self:
         """Return the record with one more import, which has no event that an erasure bars."""
@@ -202,16 +211,16 @@ def are_barred(events: Events, people: People) -> np.ndarray:
     if not people.erasures:
         return np.zeros(len(events), dtype=bool)
     users = Coded.of(events["user_id"])
-    return numbers(events, "timestamp") <= people.erased_until(users.names)[users.codes]
+    return numbers(events, "timestamp") <= disk.take(people.erased_until(users.names), users.codes)
 
 
 def _unbarred(events: Events, people: People) -> Events:
-    return events.filter(~barred) if (barred := are_barred(events, people)).any() else events
+    return disk.filtered(events, ~are_barred(events, people))
 
 
 def _purged(segment: Segment, people: People) -> Segment:
     if people.erasures and (barred := are_barred(segment.coded(["user_id", "timestamp"]), people)).any():
-        return Segment.of(segment.table().filter(~barred))
+        return Segment.of(disk.filtered(segment.table(), ~barred))
     return segment
 
 
@@ -221,7 +230,11 @@ def _purged_import(batch: Import, people: People) -> Import:
 
 
 def _without(events: Events, replaced: np.ndarray) -> Events:
-    return events.filter(~pd.Series(keys(events)).isin(replaced).to_numpy()) if len(replaced) else events
+    return (
+        disk.filtered(events, ~pd.Series(keys(events), copy=False).isin(replaced).to_numpy())
+        if len(replaced)
+        else events
+    )
 
 
 def _trimmed(old: Listing, newer: Listing) -> Listing:

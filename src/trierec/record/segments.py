@@ -1,15 +1,15 @@
 """Tables as immutable Parquet, named by their content so that every version and copy of a folder can share them."""
 
 import hashlib
-import io
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import IO, Self
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trierec.data import disk
 from trierec.data.events import SCHEMA
 
 _CODED = ("user_id", "item_id", "event", "context", "query")
@@ -17,20 +17,32 @@ _CODED = ("user_id", "item_id", "event", "context", "query")
 
 @dataclass(frozen=True)
 class Segment:
-    """The bytes of a Parquet file. They are decoded each time that they are needed, which keeps memory small."""
+    """The bytes of a Parquet file. They are decoded each time that they are needed, which keeps memory small.
 
-    data: bytes = field(repr=False)
+    Those of a large file are mapped from a temporary copy.
+    """
+
+    data: bytes | pa.Buffer = field(repr=False)
+
+    @classmethod
+    def read(cls, file: IO[bytes], digest: str | None = None) -> Self:
+        """Take the content of a file, whose SHA-256 may be known."""
+        data = disk.content_of(file)
+        self = cls(data.tobytes() if disk.is_light(len(data)) else pa.py_buffer(data))
+        vars(self).update({"digest": digest} if digest else {})
+        return self
 
     @classmethod
     def of(cls, table: pa.Table | pd.DataFrame) -> Self:
         """Encode a table or a frame."""
-        buffer = io.BytesIO()
-        if isinstance(table, pd.DataFrame):
-            table.to_parquet(buffer, index=False)
-        else:
-            text = [each.name for each in table.schema if pa.types.is_string(each.type)]
-            pq.write_table(table, buffer, use_dictionary=text, write_statistics=False)
-        return cls(buffer.getvalue())
+        with disk.scratch(spooled=True) as file:
+            if isinstance(table, pd.DataFrame):
+                pq.write_table(pa.Table.from_pandas(table, preserve_index=False), file)
+            else:
+                text = [each.name for each in table.schema if pa.types.is_string(each.type)]
+                pq.write_table(table, file, use_dictionary=text, write_statistics=False)
+            file.seek(0)
+            return cls.read(file)
 
     @cached_property
     def digest(self) -> str:
@@ -49,16 +61,22 @@ class Segment:
 
     def table(self, columns: list[str] | None = None) -> pa.Table:
         """Return the rows as Arrow."""
-        return _completed(pq.ParquetFile(pa.BufferReader(self.data)).read(columns))
+        return _decoded(pq.ParquetFile(pa.BufferReader(self.data)), columns)
 
     def coded(self, columns: list[str] | None = None) -> pa.Table:
         """Return events with their text as dictionaries, which is quicker. Never write them: dropped IDs stay."""
         file = pq.ParquetFile(pa.BufferReader(self.data), read_dictionary=[n for n in _CODED if n in self.columns])
-        return _completed(file.read(columns), _CODED)
+        return _decoded(file, columns, _CODED)
 
     def frame(self) -> pd.DataFrame:
         """Return the rows as the frame that they were made from."""
         return self.table().to_pandas()
+
+
+def _decoded(file: pq.ParquetFile, columns: list[str] | None, coded: tuple[str, ...] = ()) -> pa.Table:
+    if file.num_row_groups < 2:
+        return _completed(file.read(columns), coded)
+    return disk.gathered(_completed(file.read_row_group(n, columns), coded) for n in range(file.num_row_groups))
 
 
 def _completed(table: pa.Table, coded: tuple[str, ...] = ()) -> pa.Table:

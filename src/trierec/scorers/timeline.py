@@ -1,10 +1,11 @@
 """Events in the order in which they are counted, and a walk along them that never runs ahead of a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from trierec.data import disk
 from trierec.data.sequences import Sequences
 from trierec.scorers.history import History
 
@@ -34,20 +35,14 @@ class Counted:
     @classmethod
     def of(cls, events: Sequences, reach: int) -> "Counted":
         """Return all events of a log, in the order of time."""
-        order = in_order(events)
-        by_pair = np.argsort(events.rows.astype(np.int64) << 32 | events.items, kind="stable")
-        earlier, later, previous = by_pair[:-1], by_pair[1:], np.full(len(order), np.nan)
-        again = (events.rows[earlier] == events.rows[later]) & (events.items[earlier] == events.items[later])
-        previous[later[again]] = events.times[earlier[again]]
-        columns = (
-            events.positions.clip(max=reach),
-            previous,
-            events.times,
-            events.event_types,
-            events.tokens,
-            events.rows,
-        )
-        return cls(np.array(events.items, np.int64), order, *(each[order] for each in columns))
+        depths, previous = events.by_parts(lambda part: part.positions.clip(max=reach)), events.by_parts(_previous)
+        columns = (depths, previous, events.times, events.event_types, events.tokens, events.rows)
+        items = np.require(events.items, np.int64, ["C", "W"])
+        return cls(items, events.in_order, *(disk.take(each, events.in_order) for each in columns))
+
+    def parts(self) -> Iterator["Counted"]:
+        """Yield the events a few at a time, in their order."""
+        return (self[span] for span in disk.spans(len(self.places)))
 
     @property
     def repeated(self) -> np.ndarray:
@@ -60,15 +55,12 @@ class Counted:
         return Counted(self.items, *(each[some] for each in columns), rows=rows)  # type: ignore[misc]
 
 
-def in_order(events: Sequences) -> np.ndarray:
-    """Return the numbers of a log's events in the order of time.
-
-    Where the clock is coarse, users take turns within one timestamp, as they did when the events came.
-    """
-    opens = np.flatnonzero(~events.tied)
-    sizes = np.diff(opens, append=len(events.items))
-    offsets = (np.random.default_rng(0).random(len(opens)) - opens).repeat(sizes)
-    return np.lexsort(((np.arange(len(events.items)) + offsets) / sizes.repeat(sizes), events.times))
+def _previous(events: Sequences) -> np.ndarray:
+    by_pair = np.argsort(events.rows.astype(np.int64) << 32 | events.items, kind="stable")
+    earlier, later, previous = by_pair[:-1], by_pair[1:], np.full(len(by_pair), np.nan)
+    again = (events.rows[earlier] == events.rows[later]) & (events.items[earlier] == events.items[later])
+    previous[later[again]] = events.times[earlier[again]]
+    return previous
 
 
 @dataclass
@@ -86,8 +78,8 @@ class Timeline:
             end = int(times.searchsorted(moment(history), "right" if np.isnan(history.at) else "left"))
         if end < self.done:
             raise ValueError("A timeline cannot go back.")
-        if end > self.done:
-            self.observe(self.events[self.done : end])
+        for part in self.events[self.done : end].parts() if end > self.done else ():
+            self.observe(part)
         self.done = end
 
 

@@ -13,8 +13,10 @@ from safetensors.numpy import save_file
 
 from trierec.config.presets import override
 from trierec.config.settings import Settings
+from trierec.data import disk
 from trierec.data.frames import read_frame
 from trierec.kernels.layers import Arrays, under
+from trierec.model.bulk import Bulk
 from trierec.model.histories import Histories
 from trierec.model.model import Activity, Figures, Lineage, Model, Recipe
 from trierec.model.trial import Trial
@@ -34,11 +36,15 @@ Files = dict[str, Callable[[Path], object]]
 PERSONAL = tuple(f"{each.name}.parquet" for each in fields(Trial))
 """A version's files that hold data about individual users."""
 
+BULK = "bulk.safetensors"
+"""A long record's events, sorted by user. It spares each load that work, and is kept only while the record is as the
+version has `read` it."""
+
 _ACTIVITY, _CHANGED = ".activity/", ".changed/"
 """Prefixes of tensors, which no scorer can have as a name."""
 
 
-def encode(model: Model, histories: bool) -> tuple[Config, Files]:
+def encode(model: Model, record: Record, histories: bool) -> tuple[Config, Files]:
     """Return a version's entry and its files, with or without those about individual users."""
     entry, tensors = model.ensemble.saved()
     tensors |= {_ACTIVITY + name: np.asarray(each) for name, each in vars(model.activity).items()}
@@ -57,7 +63,12 @@ def encode(model: Model, histories: bool) -> tuple[Config, Files]:
     }
     config |= {"settings": model.settings.model_dump(), **entry, "lineage": asdict(model.lineage)}
     config |= {"complete_at": model.stock.complete_at, "unread": sorted(model.unread)}
-    return config, files | (trial_files(model.trial) if histories and model.trial is not None else {})
+    if histories and model.trial is not None:
+        files |= trial_files(model.trial)
+        if not disk.fits(record.rows):
+            bulk = model.histories.bulk(record, model.stock.index, model.ensemble, model.trial.ids)
+            files[BULK] = partial(_save_tensors, bulk.save())
+    return config, files
 
 
 def decode(folder: Folder, config: Config, record: Record, device: Device, read: Callable[[Path], Arrays]) -> Model:
@@ -65,7 +76,7 @@ def decode(folder: Folder, config: Config, record: Record, device: Device, read:
 
     Args:
         device: Where its scorers go. With None, they are compiled forms if it has them, or else on the CPU.
-        read: Reads the file of weights.
+        read: Reads a safetensors file.
     """
     paths = verified(folder, config)
     tensors, figures = read(paths["weights.safetensors"]), json.loads(paths["metrics.json"].read_bytes())
@@ -75,6 +86,7 @@ def decode(folder: Folder, config: Config, record: Record, device: Device, read:
     ensemble = Ensemble.load(config, tensors, settings, lineage.users, device)
     stock = Stock(items, under(tensors, _CHANGED), config["complete_at"], record.items.removals)
     activity: dict[str, Any] = {name: np.array(each) for name, each in under(tensors, _ACTIVITY).items()}
+    bulk = Bulk.load(read(paths[BULK])) if BULK in paths else None
     return Model(
         Recipe(config["preset"], config["model"], config["seed"], config["automatic"]),
         ensemble,
@@ -82,7 +94,7 @@ def decode(folder: Folder, config: Config, record: Record, device: Device, read:
         lineage,
         stock,
         Activity(**activity | {"newest": activity["newest"].item()}),
-        Histories(record, stock.index, ensemble, None if trial is None else trial.ids),
+        Histories(record, stock.index, ensemble, None if trial is None else trial.ids, bulk),
         trial,
         frozenset(config["unread"]),
     )

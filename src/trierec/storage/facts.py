@@ -15,7 +15,7 @@ from trierec.record.record import Record
 from trierec.record.segments import Segment
 from trierec.record.shown import Shown
 from trierec.storage import folder as folders
-from trierec.storage.codec import PERSONAL, read_trial, trial_files, write_json
+from trierec.storage.codec import BULK, PERSONAL, read_trial, trial_files, write_json
 from trierec.storage.folder import Config
 from trierec.storage.migrated_facts import OLD_FILES, migrated_record
 from trierec.storage.migrations import migrated_figures
@@ -92,6 +92,8 @@ def publish(folder: Folder, drafts: Path, versions: Sequence[Config], record: Re
     erased = hashlib.sha256(json.dumps(record.people.erasures, sort_keys=True).encode()).hexdigest()[:16]
     is_purged = before.get("record", {}).get("erased") == erased
     versions = [each if is_purged else _purged(folder, drafts, each, record) for each in versions]
+    read = digest(record)
+    versions = [each if each.get("read") == read else _without(each, BULK) for each in versions]
     entry |= {"files": {name: {"name": name, "sha256": each.digest} for name, each in segments.items()}}
     follows = (
         [before["checksum"][:12], *before.get("record", {}).get("follows", [])][:REMEMBERED_SAVES] if before else []
@@ -118,9 +120,11 @@ def people_of(folder: Folder, config: Config) -> People:
 
 def without_histories(version: Config) -> Config:
     """Return a version without its files about individual users."""
-    return version | {
-        "files": {name: each for name, each in version["files"].items() if name not in (*PERSONAL, *OLD_FILES)}
-    }
+    return _without(version, BULK, *PERSONAL, *OLD_FILES)
+
+
+def _without(version: Config, *names: str) -> Config:
+    return version | {"files": {name: each for name, each in version["files"].items() if name not in names}}
 
 
 def _purged(folder: Folder, drafts: Path, version: Config, record: Record) -> Config:
@@ -168,7 +172,10 @@ def _encode(record: Record) -> tuple[Config, dict[str, Segment]]:
 
 
 def _decode(folder: Folder, entry: Config) -> Record:
-    segments = {name: Segment(path.read_bytes()) for name, path in folders.verified(folder, entry).items()}
+    segments = {}
+    for name, path in folders.verified(folder, entry).items():
+        with path.open("rb") as file:
+            segments[name] = Segment.read(file, entry["files"][name]["sha256"])
 
     def listings(entries: list[dict[str, Any]]) -> tuple[Listing, ...]:
         return tuple(Listing(each["time"], each["kind"], segments[each["rows"]]) for each in entries)
@@ -185,7 +192,7 @@ def _decode(folder: Folder, entry: Config) -> Record:
         )
         for each in entry["imports"]
     )
-    facts = Change.of_parts([json.loads(segments[entry["facts"]].data)])
+    facts = Change.of_parts([json.loads(bytes(segments[entry["facts"]].data))])
     live = tuple(segments[name] for name in entry["live"])
     attributes = segments.get(entry.get("attributes", ""))
     return Record(tuple(imports), live, listings(entry["listings"]), facts.items, facts.people, attributes)

@@ -33,7 +33,7 @@ UPKEEP, UPDATING = ".trierec.upkeep", ".trierec.updating"
 """The locks of the one server that is folding the journal into the folder, and of the one update that runs in place."""
 
 _OURS = re.compile(
-    r"(weights|items|metrics|users|held_out|ranked|segment|facts|events|pending)\.[0-9a-f]{12}\.(json|parquet|safetensors)"
+    r"(weights|bulk|items|metrics|users|held_out|ranked|segment|facts|events|pending)\.[0-9a-f]{12}\.(json|parquet|safetensors)"
 )
 _CUT_SHORT = re.compile(r"\.[0-9a-f]{16}\.partial")
 

@@ -146,7 +146,7 @@ def save_shop(
 
         record = shop.record if histories else shop.record.without_people()
         if cause is not None or is_current:
-            entry, files = codec.encode(shop.model, histories)
+            entry, files = codec.encode(shop.model, record, histories)
             entry |= {
                 "format": folders.FORMAT,
                 "read": facts.digest(record),

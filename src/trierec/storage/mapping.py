@@ -1,7 +1,6 @@
 """Weights that several processes share, by mapping one copy of their file into memory."""
 
 import errno
-import io
 import json
 import os
 import shutil
@@ -12,36 +11,27 @@ from typing import IO
 
 import numpy as np
 from filelock import FileLock
-from safetensors.numpy import load, load_file
 
+from trierec.data import disk
 from trierec.errors import TrieRecError
 from trierec.kernels.layers import Arrays
 from trierec.storage.shared import Fetched
 
-_TYPES = {
-    "F64": "f8",
-    "F32": "f4",
-    "F16": "f2",
-    "I64": "i8",
-    "I32": "i4",
-    "I16": "i2",
-    "I8": "i1",
-    "U8": "u1",
-    "BOOL": "?",
-}
-
+_KINDS = {"F": "f", "I": "i", "U": "u", "B": "b"}
+"""NumPy's kinds of number, by the first letter of their names in safetensors."""
 
 _held: dict[Path, IO[bytes]] = {}
-"""By place, the copy that this process offers to the others."""
+"""By its note, each copy that this process offers to the others."""
 
 
 def read_weights(file: Path | Fetched) -> Arrays:
-    """Return the arrays of a file of weights, for this process alone."""
-    return load_file(file) if isinstance(file, Path) else load(file.data)
+    """Return the arrays of a safetensors file, for this process alone."""
+    with file.open("rb") as opened:
+        return _views(disk.content_of(opened))
 
 
 def mapped(place: Path, path: Path | Fetched) -> Arrays:
-    """Return the arrays of a file of weights as views of a copy, which the processes that name one `place` share.
+    """Return the arrays of a safetensors file as views of a copy, which the processes that name one `place` share.
 
     The file itself is not mapped, since the process would crash if someone wrote over it. The copy has no name, so
     the system frees it when the last process has let go of it, however that ends. Only Linux lets another process open
@@ -50,7 +40,10 @@ def mapped(place: Path, path: Path | Fetched) -> Arrays:
     Raises:
         TrieRecError: The temporary folder has no room for the copy.
     """
-    note, size = place / "weights.json", path.stat().st_size if isinstance(path, Path) else len(path.data)
+    note, size = (
+        place / f"{path.name.partition('.')[0]}.json",
+        path.stat().st_size if isinstance(path, Path) else len(path.data),
+    )
     source = [str(path), size, path.stat().st_mtime_ns] if isinstance(path, Path) else [path.name]
     with FileLock(place / "lock"):
         try:
@@ -68,16 +61,11 @@ def mapped(place: Path, path: Path | Fetched) -> Arrays:
                 f"The temporary folder {tempfile.gettempdir()} has no room for the {size / 1e6:,.0f} MB of "
                 "weights that the workers share. Free some, or set TMPDIR to another folder."
             ) from None
-        if (earlier := _held.get(place)) is not None:
+        if (earlier := _held.get(note)) is not None:
             earlier.close()
-        _held[place] = copy
+        _held[note] = copy
         data = np.asarray(np.memmap(copy, mode="c"))
-    start = 8 + int(data[:8].view("<u8")[0])
-    entries = json.loads(data[8:start].tobytes())
-    return {
-        name: data[start:][slice(*entry["data_offsets"])].view(_TYPES[entry["dtype"]]).reshape(entry["shape"])
-        for name, entry in entries.items()
-    }
+    return _views(data)
 
 
 def shared_numbers(place: Path, count: int) -> np.ndarray:
@@ -85,6 +73,15 @@ def shared_numbers(place: Path, count: int) -> np.ndarray:
     with (place / "numbers").open("ab") as file:
         file.truncate(8 * count)
     return np.asarray(np.memmap(place / "numbers", np.int64, "r+"))
+
+
+def _views(data: np.ndarray) -> Arrays:
+    start, arrays = 8 + int(data[:8].view("<u8")[0]), {}
+    for name, entry in json.loads(data[8:start].tobytes()).items():
+        kind, bits = entry["dtype"][0], 8 if entry["dtype"] == "BOOL" else int(entry["dtype"][1:])
+        own = data[start:][slice(*entry["data_offsets"])]
+        arrays[name] = own.view(f"{_KINDS[kind]}{bits // 8}").reshape(entry["shape"])
+    return arrays
 
 
 def _offered(note: Path, source: list) -> IO[bytes] | None:
@@ -98,7 +95,7 @@ def _offered(note: Path, source: list) -> IO[bytes] | None:
 
 def _copied(path: Path | Fetched) -> IO[bytes]:
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with path.open("rb") if isinstance(path, Path) else io.BytesIO(path.data) as file:
+    with path.open("rb") as file:
         shutil.copyfileobj(file, copy)
     copy.flush()
     return copy

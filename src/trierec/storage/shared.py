@@ -5,6 +5,7 @@ the lock can publish nothing. The `config.json` among the files is a copy. It sa
 outranks the row of a database that was restored from an older backup.
 """
 
+import io
 import json
 import os
 import re
@@ -14,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import pyarrow as pa
 
@@ -40,6 +41,10 @@ class Fetched(pa.BufferReader):
 
     name: str
     data: bytes
+
+    def open(self, mode: str) -> IO[bytes]:
+        """Return the contents to read, as a `Path` does."""
+        return io.BytesIO(self.data)
 
     def read_bytes(self) -> bytes:
         """Return the contents, as a `Path` does."""

@@ -1,5 +1,9 @@
 """From sequences to training batches: several users' windows packed into each row, or one prefix per row."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+
 import numpy as np
 
 from trierec.data.sequences import Sequences, ranges
@@ -28,6 +32,28 @@ def pack(lengths: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
         with_room[room - length].append(row)
         rows[window], starts[window] = row, room - length
     return rows, starts
+
+
+class Batches:
+    """Gives the batch of any step of a log of any length. An epoch goes through its parts in turn.
+
+    Args:
+        batcher: Makes the `Batcher` of a part, given its number. Only one is kept at a time.
+    """
+
+    def __init__(self, events: Sequences, batcher: Callable[[Sequences, int], "Batcher"]) -> None:
+        parts = list(events.parts())
+        # A copy, so that what the batcher works out about a part goes with it.
+        self._batcher = lru_cache(1)(lambda number: batcher(replace(parts[number]), number))
+        sizes = [(each.targets, each.steps_per_epoch) for each in map(self._batcher, range(len(parts)))]
+        self._starts = np.cumsum([0, *(steps * (targets > 0) for targets, steps in sizes)])
+        self.targets, self.steps_per_epoch = sum(targets for targets, _ in sizes), int(self._starts[-1])
+
+    def batch(self, step: int) -> Batch:
+        """Return the rows of a step."""
+        epoch, within = divmod(step, self.steps_per_epoch)
+        batcher = self._batcher(number := int(self._starts.searchsorted(within, "right")) - 1)
+        return batcher.batch(epoch * batcher.steps_per_epoch + within - int(self._starts[number]))
 
 
 class Batcher:

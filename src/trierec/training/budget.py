@@ -8,7 +8,7 @@ import numpy as np
 from trierec.config.presets import override
 from trierec.config.settings import Settings
 from trierec.data.dataset import Dataset
-from trierec.data.guests import of_customers
+from trierec.data.guests import customer_rows, of_customers
 from trierec.data.splits import REPEATS_FROM, has_real_times, repeats, typical_share, usual_length
 
 GENERATOR_EPOCHS, GENERATOR_TARGETS = 12, 1_200_000
@@ -36,10 +36,11 @@ EXAMPLES_PER_MINUTE = 1000
 def follow_data(settings: Settings, dataset: Dataset) -> Settings:
     """Fill in the settings that were left to the data. Only training events are looked at, and not guests'."""
     settings, types = override(settings, dataset.chosen), dataset.split.types
-    training = of_customers(dataset.split.training, dataset.users)
+    training = of_customers(dataset.split.sample.training, dataset.users)
     lengths, ruled_out = training.lengths, repeats(training, types.ruling_out(training, True))
     levels = math.ceil(math.log(2 * len(dataset.items), settings.tokenizer.codes))
-    events_per_item = max(np.minimum(lengths, usual_length(training)).sum(), 1) / len(dataset.items)
+    everyone = dataset.split.cuts[customer_rows(dataset.split.sequences, dataset.users), 0]
+    events_per_item = max(np.minimum(everyone, usual_length(everyone)).sum(), 1) / len(dataset.items)
     dropout = float(np.clip(0.55 - 0.125 * math.log(events_per_item / 12), 0.1, 0.55))
     chosen = {
         "dense.input_dropout": round(dropout, 2),

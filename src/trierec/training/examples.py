@@ -73,24 +73,25 @@ class Gatherer:
         settings, found = self.ensemble.settings, list[Example]()
         if not len(split.validation):
             return found
-        events = split.sequences.where(split.sequences.positions < split.cuts[split.sequences.rows, 1])
+        log = split.sequences.take(np.arange(len(split.sequences)), 0, split.cuts[:, 1])
+        events = log.sample
         held_out, most = events.positions >= split.cuts[events.rows, 0], settings.evidence.replayed_events
         if not split.is_replayed:
             queries = split.validation.sample(settings.ensemble.validation_users)
             asked = [Request(each, queries.targets[row]) for row, each in enumerate(histories_in(queries.histories))]
             found, most = self.of(asked, self.ensemble.replaying(split.training)), most // 2
         if settings.data.real_times and self.ensemble.live_counts is not None and self.ensemble.live_counts.sources:
-            later = draw(events, held_out & teaching[events.rows], most // 3, settings.data, self.random)
+            later = draw(log, held_out & teaching[events.rows], most // 3, settings.data, self.random)
             recent = ~held_out & (events.times >= np.quantile(events.times, 1 - RECENT, method="lower"))
-            earlier = draw(events, recent, most - most // 3 - len(later), settings.data, self.random)
+            earlier = draw(log, recent, most - most // 3 - len(later), settings.data, self.random)
             asked = [*later, *(each._replace(networks=False) for each in earlier)]
-            found += self.of(asked, self.ensemble.replaying(events, pairs=True), stale=not split.is_replayed)
+            found += self.of(asked, self.ensemble.replaying(log, pairs=True), stale=not split.is_replayed)
         return found
 
     def replayed(self, events: Sequences, unlearned: np.ndarray) -> list[Example]:
-        """Return examples for some of the events that the networks have not learned from."""
-        settings = self.ensemble.settings
-        asked = draw(events, unlearned, settings.evidence.replayed_events // 3, settings.data, self.random)
+        """Return examples for some of each user's events from the position `unlearned`, which the networks lack."""
+        settings, marked = self.ensemble.settings, events.sample.positions >= unlearned[events.sample.rows]
+        asked = draw(events, marked, settings.evidence.replayed_events // 3, settings.data, self.random)
         return self.of(asked, self.ensemble.replaying(events, pairs=True)) if asked else []
 
     def of(self, asked: list[Request], ensemble: Ensemble, stale: bool = False) -> list[Example]:

@@ -9,6 +9,7 @@ import pandas as pd
 from trierec.config.data import DataSettings
 from trierec.config.presets import override
 from trierec.config.settings import Settings
+from trierec.data import disk
 from trierec.data.attributes import attribute_tokens, find_buckets, names_in
 from trierec.data.catalogues import DEFAULTS
 from trierec.data.cells import to_json
@@ -64,13 +65,14 @@ def _tokens(log: Log, data: DataSettings) -> np.ndarray | None:
     """Return the tokens of each event: those of its context, and its user's attributes."""
     if not data.token_columns:
         return None
-    codes, users = pd.factorize(log.events["user_id"])
-    owners = IdIndex(pd.Series(users)).find(log.attributes["user_id"].to_pandas())
-    tokens = attribute_tokens(log.attributes, owners, len(users), data)[0][codes]
-    if "context" in log.events:
-        contexts = log.events["context"].cat
-        tokens |= context_tokens([*contexts.categories, None], data)[contexts.codes]
-    return tokens
+    codes, users = disk.numbered(log.events["user_id"])
+    owners = IdIndex(users).find(log.attributes["user_id"].to_pandas())
+    tokens = attribute_tokens(log.attributes, owners, len(users), data)[0]
+    if "context" not in log.events:
+        return disk.take(tokens, codes)
+    contexts = log.events["context"].cat
+    said = context_tokens([*contexts.categories, None], data)
+    return disk.by_parts(lambda user, context: tokens[user] | said[context], codes, contexts.codes.to_numpy())
 
 
 def read_first_log(

@@ -15,7 +15,7 @@ from trierec.devices import seeded
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
 from trierec.training import processes
-from trierec.training.batching import Batcher
+from trierec.training.batching import Batches
 from trierec.training.checkpoints import Checkpoints, State
 from trierec.training.steps import Stepper
 
@@ -47,7 +47,7 @@ class Plan:
 
 def train(
     model: nn.Module,
-    batcher: Batcher,
+    batcher: Batches,
     plan: Plan,
     validate: Validate | None = None,
     progress: Progress = silent,
@@ -83,7 +83,7 @@ def train(
 
 def _take_steps(
     step: Stepper,
-    batcher: Batcher,
+    batcher: Batches,
     plan: Plan,
     state: State,
     validate: Validate | None,

@@ -21,7 +21,7 @@ from trierec.ranking.ensemble import Ensemble
 from trierec.ranking.query import FUSED
 from trierec.scorers.base import Scorer
 from trierec.scorers.pace import without_runs
-from trierec.training.batching import Batcher
+from trierec.training.batching import Batcher, Batches
 from trierec.training.budget import epochs_for
 from trierec.training.checkpoints import Checkpoints, State
 from trierec.training.clock import Clock
@@ -75,8 +75,9 @@ class NetworkTrainer:
         timely = scorer.timely and bool(data.real_times)
         half_life = settings.half_life if timely and data.split == "time" else None
         shape = (scorer.history, settings.batch_targets, scorer.packed, bool(data.baskets))
-        batcher = Batcher(
-            without_runs(self.training) if scorer.timely else self.training, *shape, seed, timely, half_life
+        batcher = Batches(
+            self.training,
+            lambda part, n: Batcher(without_runs(part) if scorer.timely else part, *shape, seed + n, timely, half_life),
         )
         if not batcher.targets:
             return scorer.eval()
@@ -93,7 +94,7 @@ class NetworkTrainer:
         name: str,
         scorer: Scorer,
         objective: nn.Module,
-        batcher: Batcher,
+        batcher: Batches,
         settings: TrainingSettings,
         state: State | None,
     ) -> int:

@@ -15,7 +15,7 @@ from trierec.config.settings import TrainingSettings
 from trierec.devices import seeded, uses_bfloat16
 from trierec.scorers.batch import Batch
 from trierec.training import processes
-from trierec.training.batching import Batcher
+from trierec.training.batching import Batches
 from trierec.training.optimizers import make_optimizers
 
 
@@ -73,7 +73,7 @@ class Stepper:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": states})
 
 
-def seconds_per_step(model: nn.Module, batcher: Batcher, settings: TrainingSettings, span: float = 1.0) -> float:
+def seconds_per_step(model: nn.Module, batcher: Batches, settings: TrainingSettings, span: float = 1.0) -> float:
     """Time steps for about `span` seconds, and leave the weights and the random state as they were."""
     step, seconds = Stepper(model.train(), settings), list[float]()
     with seeded(0, device=step.device):

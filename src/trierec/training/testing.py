@@ -17,12 +17,12 @@ from trierec.evaluation.mix import choose_share
 from trierec.evaluation.ranking import top_items
 from trierec.evaluation.replay import drawn, replay, requests_in, verdict
 from trierec.evaluation.results import measure
+from trierec.evidence.voters import window_start
 from trierec.model.histories import Histories
 from trierec.model.model import Activity, Model
 from trierec.progress import Progress
 from trierec.record.changes import Import
 from trierec.record.record import Record
-from trierec.scorers.timeline import in_order
 from trierec.training import processes
 from trierec.training.clock import Clock
 
@@ -82,10 +82,14 @@ def _affordable(model: Model, split: Split, seconds: float) -> dict[str, int]:
 def _replayed(model: Model, dataset: Dataset, progress: Progress) -> dict[str, Any]:
     """Replay the validation and the test period to a model that knows the training events alone."""
     split, names = dataset.split, (dataset.users, dataset.items["item_id"], dataset.split.types.names)
-    record = Record((Import.of("", events_of(split.training, *names), ()),))
+    later, training = split.sequences.take(np.arange(len(split.sequences)), split.cuts[:, 0]), split.training
+    # The histories that can matter are those of the users who come again, and those of the voters.
+    needed = (later.lengths > 0).repeat(training.lengths) | (
+        training.times >= window_start(split.types.positive(training).times)
+    )
+    record = Record((Import.of("", events_of(training.where(needed), *names), ()),))
     model = replace(model, histories=Histories(record, model.stock.index, model.ensemble, dataset.users))
-    later = split.sequences.take(np.arange(len(split.sequences)), split.cuts[:, 0])
-    order, most = in_order(later), model.settings.search.replay_requests
+    order, most = later.in_order, model.settings.search.replay_requests
     events, users = events_of(later, *names).take(order), later.rows[order]
     is_test, found = later.positions[order] >= np.diff(split.cuts)[users, 0], requests_in(model, events, True)
     periods = {"validation_replay": drawn(found[~is_test[found] & (users[found] % JUDGES == 0)], most // 3)}
@@ -93,7 +97,7 @@ def _replayed(model: Model, dataset: Dataset, progress: Progress) -> dict[str, A
     if not len(periods["replay"]):
         return {}
     asked = np.concatenate(list(periods.values()))
-    run = replay(model, events, asked, True, progress)
+    run = replay(model, events, asked, True, progress, past=training)
     figures = {name: run.figures(np.flatnonzero(np.isin(asked, own))) for name, own in periods.items() if len(own)}
     if (judged := figures.get("validation_replay")) and sum(judged["lead"]) < 0:
         logger.warning("On validation, a plain method is ahead of the model. %s", verdict(judged))

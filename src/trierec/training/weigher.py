@@ -37,16 +37,15 @@ class Weigher:
 
     def final(self, split: Split) -> Weighting:
         """Return one that has learned from the rest of a replayed split too."""
-        events = split.sequences
-        unused = events.positions >= split.cuts[events.rows, np.sign(events.rows % JUDGES)]
-        return self._chosen(self._examples + self._gatherer.replayed(events, unused))
+        unused = np.where(np.arange(len(split.cuts)) % JUDGES, split.cuts[:, 1], split.cuts[:, 0])
+        return self._chosen(self._examples + self._gatherer.replayed(split.sequences, unused))
 
     def refreshed(self, events: Sequences, unlearned: np.ndarray) -> Weighting | None:
         """Return the ensemble's weighting, trained on with each user's events from the position `unlearned`."""
-        weighting, marked = self.ensemble.weighting, events.positions >= unlearned[events.rows]
-        if weighting is None or not self.ensemble.settings.data.real_times or marked.sum() < FEWEST_FRESH:
+        weighting, news = self.ensemble.weighting, (events.lengths - unlearned).clip(0).sum()
+        if weighting is None or not self.ensemble.settings.data.real_times or news < FEWEST_FRESH:
             return weighting
-        examples = self._gatherer.replayed(events, marked)
+        examples = self._gatherer.replayed(events, unlearned)
         return self._fitted(examples, weighting, REFRESH_RATE) if len(examples) >= FEWEST_FRESH else weighting
 
     def _chosen(self, examples: list[Example]) -> Weighting:

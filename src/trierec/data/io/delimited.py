@@ -5,17 +5,19 @@ import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
+from trierec.data import disk
 from trierec.data.cells import tidy
 from trierec.data.columns import header_score, key
-from trierec.data.frames import TEXT
+from trierec.data.frames import TEXT, TEXT_TYPES
 from trierec.data.ids import id_text
 from trierec.data.io.limits import check_columns
 from trierec.errors import TrieRecError, suggest
@@ -55,19 +57,20 @@ def read_delimited(
     def rows_are_lines() -> bool:
         return all(line.count(separator) == len(header) - 1 for line in body() if line.strip())
 
+    def cells(literal: bool) -> pd.DataFrame:
+        table = disk.gathered(_chunks(body(), where, separator, header, widest, literal))
+        return table.to_pandas(types_mapper=TEXT_TYPES.get).set_axis(range(len(header)), axis=1)
+
     # Quotation marks are part of the text if every line is a whole row without them, as with inch marks in titles.
     literal = separator == "\x1f" or (separator == "\t" and rows_are_lines())
-    frame = _cells(body(), where, separator, len(header), widest, literal)
+    frame = cells(literal)
     broken = [] if literal else [cell for name in frame for cell in _with_line_breaks(frame[name])]
     if broken and rows_are_lines():
-        frame = _cells(body(), where, separator, len(header), widest, literal=True)
+        frame = cells(literal=True)
     elif swallowed := sum(_rows_inside(cell, separator, len(header)) for cell in broken):
         logger.warning("%d lines of %s look like rows but were read as part of a quoted cell.", swallowed, where)
     frame = _named(frame, header)
     for name in frame:
-        # An apostrophe is how a CSV file keeps a spreadsheet from running text as a formula.
-        if frame[name].str.startswith("'", na=False).any():
-            frame[name] = frame[name].str.replace(r"^'('*[=+\-@])", r"\1", regex=True)
         if name.endswith(":token_seq") and not re.search("title|name|desc|text", key(name)):
             between = ", " if frame[name].str.contains(", |^'.*'$", na=False).any() else None
             frame[name] = pd.Series([_tokens(cell, between) for cell in frame[name]], dtype=object)
@@ -96,17 +99,22 @@ def _fit(rows: list[list[str]], separator: str, expected: Sequence[str]) -> tupl
     return (score if score > 1 and count > 1 else -1, 0) if separator == " " else (score, count if width > 1 else 0)
 
 
-def _cells(file: IO[str], where: str, separator: str, width: int, widest: int, literal: bool) -> pd.DataFrame:
+def _chunks(
+    file: IO[str], where: str, separator: str, header: list[str], widest: int, literal: bool
+) -> Iterator[pa.Table]:
     # The spare column shows a row that is too long, which pandas would otherwise cut short or take for an index.
     options = {"sep": separator, "names": range(widest + 1), "quoting": csv.QUOTE_NONE if literal else 0}
     options |= {"dtype": TEXT, "na_filter": False, "skipinitialspace": True, "low_memory": False}
-    chunks = []
+    width = len(header)
     try:
         for chunk in pd.read_csv(file, chunksize=max(_CHUNK_CELLS // widest, _CHUNK_ROWS), **options):
             for number in chunk:
                 cells = chunk[number].str.strip()
                 if literal and (quoted := cells.str.fullmatch(r'"(?:[^"]|"")*"', na=False)).any():
                     cells = cells.mask(quoted, cells.str.slice(1, -1).str.replace('""', '"').str.strip())
+                # An apostrophe is how a CSV file keeps a spreadsheet from running text as a formula.
+                if cells.str.startswith("'", na=False).any():
+                    cells = cells.str.replace(r"^'('*[=+\-@])", r"\1", regex=True)
                 chunk[number] = cells.mask(cells == "")
             if (long := chunk.iloc[:, width:].notna().any(axis=1)).any():
                 row = chunk[long].iloc[0].fillna("").to_numpy()
@@ -115,13 +123,13 @@ def _cells(file: IO[str], where: str, separator: str, width: int, widest: int, l
                     f"The row {' | '.join(row[:count])[:80]!r} of {where} has {count} cells, but the header has "
                     f"{width}. Put quotation marks around cells that hold the separator."
                 )
-            chunks.append(chunk.iloc[:, :width])
+            chunk = _without_idle(chunk.iloc[:, :width], header)
+            yield pa.table({str(number): pa.array(chunk[number], pa.large_string()) for number in chunk})
     except pd.errors.ParserError as error:
         raise TrieRecError(
             f"{where} is not valid CSV below its header ({str(error).rpartition(': ')[2].strip()}). Look there for too "
             'many cells, or for an unclosed quotation mark at or above it; inside quoted text, write " as "".'
         ) from None
-    return pd.concat(chunks, ignore_index=True)
 
 
 def _with_line_breaks(cells: pd.Series) -> pd.Series:
@@ -160,7 +168,7 @@ def read_workbook(
     if len(header) != len(rows[0]):
         raise TrieRecError(f"{path} has {len(rows[0])} columns, but {len(header)} are named in data.column_names.")
     cells = pd.DataFrame([list(map(_sheet_cell, row)) for row in rows[start:]], None, range(len(header)), object)
-    frame = pd.DataFrame({name: tidy(column) for name, column in _named(cells, header).items()})
+    frame = pd.DataFrame({name: tidy(column) for name, column in _named(_without_idle(cells, header), header).items()})
     frame.attrs["separator"] = ""
     return frame
 
@@ -193,18 +201,22 @@ def _header(head: list[list], where: str, expected: Sequence[str], names: Sequen
     return [id_text(cell) for cell in head[position]], position + 1
 
 
+def _without_idle(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """Drop empty rows, and the repeated headers of joined files."""
+    doubtful = frame[frame[0].isna() | (frame[0].astype(TEXT).str.lstrip("\ufeff") == header[0])]
+    idle = doubtful.isna().all(axis=1) | (doubtful.fillna("") == header).iloc[:, int(len(header) > 1) :].all(axis=1)
+    return frame.drop(idle.index[idle]).reset_index(drop=True) if idle.any() else frame
+
+
 def _named(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Name the columns, and drop empty rows, the repeated headers of joined files, and unnamed row numbers."""
+    """Name the columns, and drop a closing code fence and unnamed row numbers."""
     names: list[str] = []
     for number, cell in enumerate(header, 1):
         name = " ".join(cell.split()) or f"column {number}"
         names.append(f"{name} ({number})" if name in names else name)
     if len(frame) and frame.iloc[-1].dropna().tolist() == ["```"]:
         frame = frame.iloc[:-1]
-    doubtful = frame[frame[0].isna() | (frame[0].astype(TEXT).str.lstrip("\ufeff") == header[0])]
-    idle = doubtful.isna().all(axis=1) | (doubtful.fillna("") == header).iloc[:, int(len(header) > 1) :].all(axis=1)
     frame = frame.set_axis(names, axis=1)
-    frame = frame.drop(idle.index[idle]).reset_index(drop=True) if idle.any() else frame
     for name in (name for name, cell in zip(names, header, strict=True) if not cell):
         numbers = pd.to_numeric(frame[name], errors="coerce") - frame.index
         if frame[name].isna().all() or (numbers == 0).all() or (numbers == 1).all():

@@ -3,18 +3,22 @@
 import gzip
 import io
 import os
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from bs4.dammit import UnicodeDammit
 
+from trierec.data import disk
 from trierec.data.columns import header_score, printable
 from trierec.data.frames import TEXT, TEXT_TYPES
 from trierec.data.io.databases import as_database
@@ -40,6 +44,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TYPED_SUFFIXES = PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + JSON_SUFFIXES
 _UNREAD_SUFFIXES = (".zip", ".tar", ".bz2", ".xz", ".zst", ".7z", ".npy", ".npz", ".pkl", ".pt", ".feather", ".pdf")
+_PIECE = 1 << 24
 _MOVIELENS_COLUMNS = {3: ("item_id", "title", "genres"), 4: ("user_id", "item_id", "rating", "timestamp")}
 
 
@@ -116,15 +121,33 @@ def open_lines(path: Path) -> Iterator[IO[str]]:
         yield file
 
 
-def read_bytes(path: Path) -> bytes:
-    """Return a file's content, unpacked if its name ends in `.gz`. A failure becomes a `TrieRecError`."""
-    with _explained(path), path.open("rb") as file:
-        return b"".join(unpacked(gzip.open(file), file, path)) if path.suffix.lower() == ".gz" else file.read()
-
-
 def read_text(path: Path) -> str:
     """Return the text of a file in UTF-8, Windows-1252, or UTF-16 with a byte order mark."""
-    content = read_bytes(path)
+    with _explained(path):
+        return "".join(_texts(path))
+
+
+def _bytes(path: Path) -> Iterator[bytes]:
+    """Yield a file's content, unpacked if its name ends in `.gz`."""
+    with path.open("rb") as file:
+        if path.suffix.lower() == ".gz":
+            yield from unpacked(gzip.GzipFile(fileobj=file), file, path)
+        else:
+            yield from iter(lambda: file.read(_PIECE), b"")
+
+
+def _texts(path: Path) -> Iterator[str]:
+    """Yield a file's text in pieces of whole lines. UTF-16, which has NUL bytes and one mark for all, is one piece."""
+    held = bytearray()
+    for piece in _bytes(path):
+        held += piece
+        if len(held) >= _PIECE and b"\0" not in held and (end := held.rfind(b"\n") + 1):
+            yield _decoded(bytes(held[:end]), path)
+            del held[:end]
+    yield _decoded(bytes(held), path)
+
+
+def _decoded(content: bytes, path: Path) -> str:
     text = content and UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or (text and "\0" in text):
         raise TrieRecError(f"{path} has NUL bytes, so it is damaged or not text. Save it again as UTF-8.")
@@ -157,16 +180,19 @@ def _read_text(path: Path, expected: Sequence[str], names: Sequence[str] | None,
     if suffix in (".db", ".sqlite", ".sqlite3"):
         raise TrieRecError(f"Name a table or a query with the database, as in 'sqlite:///{path}#orders'.")
     if suffix in (".xml", ".rss", ".atom"):
-        return read_feed(io.BytesIO(read_bytes(path)), where, most)
-    content, separators = read_text(path).encode(), ",\t;| "
-    if suffix == ".dat" and b"::" in (first := io.BytesIO(content).readline()):
-        content, separators, cells = content.replace(b"::", b"\x1f"), "\x1f", first.decode().splitlines()[0].split("::")
+        return read_feed(io.BytesIO(b"".join(_bytes(path))), where, most)
+    texts, separators = _texts(path), ",\t;| "
+    texts = chain([first := next(texts)], texts)
+    if suffix == ".dat" and len(cells := first.partition("\n")[0].rstrip("\r").split("::")) > 1:
+        texts, separators = (each.replace("::", "\x1f") for each in texts), "\x1f"
         names = names or (None if header_score(cells) else _MOVIELENS_COLUMNS.get(len(cells)))
     names = names or (_MOVIELENS_COLUMNS[4] if path.name == "u.data" else None)
-    file = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-    if suffix in JSON_SUFFIXES:
-        return read_json(file, where, most)
-    return read_delimited(file, where, expected, names, separators, most)
+    with io.TextIOWrapper(tempfile.SpooledTemporaryFile(2 * _PIECE), "utf-8", newline="") as file:  # type: ignore[type-var]
+        file.writelines(texts)
+        file.seek(0)
+        if suffix in JSON_SUFFIXES:
+            return read_json(file, where, most)
+        return read_delimited(file, where, expected, names, separators, most)
 
 
 def _read_parts(folder: Path, expected: Sequence[str], names: Sequence[str] | None, most: int) -> pd.DataFrame:
@@ -178,7 +204,8 @@ def _read_parts(folder: Path, expected: Sequence[str], names: Sequence[str] | No
     if format_suffix(folder) in PARQUET_SUFFIXES or (files and all(each.suffix in PARQUET_SUFFIXES for each in files)):
         for each in files:
             check_parquet(each)
-        return _from_arrow(pq.read_table(folder))
+        dataset = ds.dataset(folder, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
+        return _from_arrow(_gathered(dataset.to_batches(batch_readahead=1, fragment_readahead=1), dataset.schema))
     if not (files := [each for each in files if each.stat().st_size]) or any(e.name[:5] != "part-" for e in files):
         raise IsADirectoryError
     return pd.concat(
@@ -194,11 +221,20 @@ def _read_parquet(path: Path, needed: Needed) -> pd.DataFrame:
         names = [printable(name) for name in schema.names]
         wanted = needed(names) if callable(needed) else needed
         # Decoding a column of vectors takes several times its size, so it is done a few rows at a time.
-        batches = list(file.iter_batches(16_384, columns=[name for name in schema.names if printable(name) in wanted]))
-    table = pa.Table.from_batches(batches) if batches else schema.empty_table()
+        columns = [name for name in schema.names if printable(name) in wanted]
+        table = _gathered(file.iter_batches(16_384, columns=columns), schema)
     frame = _from_arrow(table.replace_schema_metadata(schema.metadata))
     frame.attrs = {"unread": [name for name in names if name not in wanted and not name.startswith("__index_level")]}
     return frame
+
+
+def _gathered(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    """Join a file's batches, with their text in the form that pandas takes without a copy."""
+    if (first := next(batches, None)) is None:
+        return schema.empty_table()
+    fields = [each.with_type(pa.large_string()) if each.type == pa.string() else each for each in first.schema]
+    wide = pa.schema(fields, first.schema.metadata)
+    return disk.gathered(pa.Table.from_batches([each]).cast(wide) for each in chain([first], batches))
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
@@ -208,7 +244,7 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
         for column in table.columns
         if pa.types.is_integer(column.type) and column.null_count
     }
-    return table.to_pandas(types_mapper=(nullable | TEXT_TYPES).get, date_as_object=False)
+    return disk.as_frame(table, types_mapper=(nullable | TEXT_TYPES).get, date_as_object=False)
 
 
 def _with_plain_labels(frame: pd.DataFrame) -> pd.DataFrame:
