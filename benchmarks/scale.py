@@ -1,41 +1,43 @@
-"""Train on generated shops of several sizes, and plot time and memory against catalogue and log size.
+"""Measure memory and time on a generated shop. It needs Linux.
 
-    python benchmarks/scale.py run WORK --items 1000000 --events 10000000 --minutes 10
-    python benchmarks/scale.py requests WORK/1000000-10000000/model BEAUTY_MODEL
-    python benchmarks/scale.py plot --out RUNS.json
+    python benchmarks/scale.py train WORK --items 1000000 --events 50000000
+    python benchmarks/scale.py serve WORK --items 1000000 --events 50000000
+    python benchmarks/scale.py read WORK --items 1000000 --events 50000000
 
 The shop has aisles of shelves of 50 items. An item's vector is its aisle's plus its shelf's plus noise. A user's next
 item is on the same shelf, on that shelf's partner in the aisle, elsewhere in the aisle or anywhere; within each, the
-popular are likelier. IDs are dealt at random. The model is `default` on given vectors. It is trained in a process of
-its own and loaded in another, so that memory and loading time are theirs alone.
+popular are likelier. IDs are dealt at random. `train` makes the default model on the given vectors, with the networks
+cut short. `serve` asks a server that has it, and `read` only inspects the log as a CSV file with text in every column.
+
+Private memory is what the system cannot take back. Resident memory also counts the pages of mapped files.
 """
 
 import argparse
+import http.client
 import json
 import os
-import platform
-import resource
+import re
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
+from accuracy import record
+from serving import serving
 
 from trierec import Recommender
-from trierec.evaluation.metrics import means
-from trierec.memory import keep_freed_memory
 
 RESULTS = Path(__file__).parent / "results" / "scale.json"
 SHELF, SHELVES_PER_AISLE, WIDTH, EVENTS_PER_USER = 50, 100, 64, 20
 MOVES = {"shelf": 0.45, "partner": 0.25, "aisle": 0.2, "anywhere": 0.1}
-TOKENIZING = ("Fitting codebooks", "Assigning semantic IDs")
+TRIEREC, REQUESTS = [sys.executable, "-m", "trierec"], 500
 
 
 def write_shop(folder, items, events):
@@ -66,116 +68,117 @@ def write_shop(folder, items, events):
     pd.DataFrame(log).to_parquet(folder / "interactions.parquet")
 
 
-def train(folder, settings):
-    seconds, clock = defaultdict(float), [time.perf_counter()] * 2
-
-    def progress(task, done, total):
-        seconds[task] += time.perf_counter() - clock[1]
-        clock[1] = time.perf_counter()
-
-    model = Recommender(settings=settings, progress=progress)
-    model.fit(*(folder / f"{name}.parquet" for name in ("interactions", "items", "vectors")))
-    model.save(folder / "model")
-    whole, peak = time.perf_counter() - clock[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    trained, metrics = model._trained, model.evaluate(exclude_seen=True).iloc[0]
-    queries = trained.split.test.sample(trained.settings.search.test_users)
-    return {
-        "settings": settings,
-        "steps": model.training_log.groupby("part")["step"].max().to_dict(),
-        "seconds": round(whole, 1),
-        "seconds_in_steps": round(model.training_log["seconds"].sum(), 1),
-        "seconds_for_semantic_ids": round(sum(seconds[task] for task in TOKENIZING), 1),
-        "seconds_until_each_report": {task: round(each, 1) for task, each in seconds.items()},
-        "peak_megabytes": peak // 1024,
-        "protocol": metrics["protocol"],
-        "recall@10": round(metrics["recall@10"], 5),
-        "parts_recall@10": model.evaluate(True).set_index("model")["recall@10"][1:].round(5).to_dict(),
-        "popularity_recall@10": round(popularity(trained, queries), 5),
-    }
+def megabytes(pid):
+    found = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()))
+    return {"private": int(found.get("RssAnon", 0)) // 1024, "resident": int(found.get("VmRSS", 0)) // 1024}
 
 
-def popularity(trained, queries):
-    """Return its Recall@10 with seen items dropped. Only the most popular items can be in a list."""
-    best = np.argsort(-trained.ensemble.counts, kind="stable")[: 10 + EVENTS_PER_USER]
-    lists = [best[~np.isin(best, queries.histories[row])][:10] for row in range(len(queries))]
-    return means(np.stack(lists), queries.targets)["recall@10"]
+def watched(*arguments):
+    """Run a command, and return its time and its peaks of memory and of temporary files."""
+    peaks, started = {}, time.perf_counter()
+    free = (start := os.statvfs(tempfile.gettempdir())).f_bfree
+    with subprocess.Popen([*TRIEREC, *map(str, arguments)]) as process:
+        while process.poll() is None:
+            taken = (free - os.statvfs(tempfile.gettempdir()).f_bfree) * start.f_frsize >> 20
+            now = megabytes(process.pid) | {"on disk": taken}
+            peaks = {name: max(each, peaks.get(name, 0)) for name, each in now.items()}
+            time.sleep(0.05)
+    if process.returncode:
+        sys.exit(process.returncode)
+    minutes = {"minutes": (time.perf_counter() - started) / 60, "processor minutes": sum(os.times()[2:4]) / 60}
+    return {name: round(each, 1) for name, each in minutes.items()} | {"peak megabytes": peaks}
 
 
-def requests(folders):
-    """Time loading, and single requests that the models take turns to answer."""
-    models, results, times = {}, {}, defaultdict(list)
-    for folder in folders:
+def train(folder, arguments):
+    epochs = arguments.targets / arguments.events
+    settings = [f"--set=dense.epochs={epochs}", f"--set=model.epochs={epochs / 5}", "--set=search.test_users=2000"]
+    inputs = ["--items", folder / "items.parquet", "--embeddings", folder / "vectors.parquet"]
+    result = watched("train", folder / "interactions.parquet", *inputs, "--out", folder / "model", *settings)
+    replayed = Recommender.load(folder / "model").replayed
+    figures = replayed.set_index("model")[["recall@10", "ndcg@10"]].round(4).to_dict("index")
+    size = sum(each.stat().st_size for each in (folder / "model").iterdir()) >> 20
+    return result | {"settings": settings, "megabytes of the folder": size, "replay": figures}
+
+
+def read(folder, arguments):
+    with (path := folder / "interactions.csv").open("w") as file:
+        for number, batch in enumerate(pq.ParquetFile(folder / "interactions.parquet").iter_batches(1_000_000)):
+            users, items, times = batch.to_pandas().T.to_numpy()
+            users, items, times = users.astype(str), items.astype(str), times.astype("datetime64[s]").astype(str)
+            rows = map("customer-{0},SKU-{1},{2},Product number {1} in a gift box\n".format, users, items, times)
+            file.writelines(["user_id,item_id,timestamp,title\n"] * (not number) + list(rows))
+    result = watched("inspect", path) | {"megabytes of the file": path.stat().st_size >> 20}
+    path.unlink()
+    return result
+
+
+@contextmanager
+def asking(url):
+    """Yield what times a request, in milliseconds."""
+
+    def ask(route, body):
         started = time.perf_counter()
-        models[folder] = Recommender.load(folder)
-        models[folder].recommend(histories={"": models[folder]._trained.items["item_id"][:1].tolist()})
-        results[folder] = {"load_seconds": round(time.perf_counter() - started, 2)}
-        results[folder]["peak_megabytes_so_far"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    for user in range(200):
-        for folder, model in models.items():
-            trained = model._trained
-            history = trained.items["item_id"].take(trained.users.events[user][-20:]).tolist()
+        connection.request("POST", route, json.dumps(body), {"Content-Type": "application/json"})
+        reply = connection.getresponse()
+        assert reply.read() and reply.status == 200, reply.status
+        return 1000 * (time.perf_counter() - started)
+
+    connection = http.client.HTTPConnection(url.removeprefix("http://"))
+    yield ask
+    connection.close()
+
+
+def serve(folder, arguments):
+    random, result, times = np.random.default_rng(0), {}, {}
+    users = random.integers(arguments.events // EVENTS_PER_USER, size=(3, REQUESTS)).tolist()
+    items = random.integers(arguments.items, size=REQUESTS).tolist()
+    (first := folder / "request").write_text('/recommend {"user_id": 0}')
+    with tempfile.TemporaryDirectory(dir=folder) as copy:
+        Recommender.backup(folder / "model", model := Path(copy, "model"))
+        with serving([*TRIEREC, "serve", model, "--port", "0"], first) as (server, url, seconds):
+            result["seconds to the first answer"], result["megabytes then"] = seconds, megabytes(server.pid)
             started = time.perf_counter()
-            model.recommend(histories={"visitor": history})
-            times[folder].append(1000 * (time.perf_counter() - started))
-    return {
-        f"{model._trained.name}, {len(model.items)} items": results[folder]
-        | {"median_ms": round(statistics.median(times[folder]), 2)}
-        for folder, model in models.items()
-    }
+            # The server builds these indexes in the background, which would disturb the timings.
+            while busy(server.pid):
+                pass
+            result["seconds of indexing"] = round(time.perf_counter() - started)
+            with asking(url) as ask:
+                times["request"] = [ask("/recommend", {"user_id": user}) for user in users[0]]
+                events = [{"user_id": user, "item_id": item} for user, item in zip(users[1], items, strict=True)]
+                times["event"] = [ask("/events", {"events": [each]}) for each in events]
+                result["megabytes afterwards"] = megabytes(server.pid)
+                events = [{"user_id": user, "item_id": arguments.items + n} for n, user in enumerate(users[2][:50])]
+                times["event with a new item"] = [ask("/events", {"events": [each]}) for each in events]
+            server.kill()
+    return result | {"median ms": {name: round(statistics.median(each), 2) for name, each in times.items()}}
 
 
-def plot(runs, path):
-    from matplotlib.figure import Figure
+def busy(pid):
+    """Tell whether a process uses more than a tenth of a core over the next second."""
 
-    table, figure = pd.DataFrame(runs.values()), Figure((8, 5.5), layout="constrained")
-    table["seconds_outside_steps"] = table["seconds"] - table["seconds_in_steps"]
-    for column, (varied, fixed) in zip(
-        figure.subplots(2, 2, sharey="row").T, [("items", "events"), ("events", "items")], strict=True
-    ):
-        for axes, (measure, label) in zip(
-            column,
-            [("seconds_outside_steps", "Seconds, training steps apart"), ("peak_megabytes", "Peak memory (MB)")],
-            strict=True,
-        ):
-            for value, group in table.sort_values(varied).groupby(fixed):
-                if len(group) > 1:
-                    axes.plot(group[varied], group[measure], "o-", label=f"{value:,} {fixed}")
-            axes.set(xscale="log", xlabel=varied.capitalize(), ylabel=label, ylim=(0, 1.1 * table[measure].max()))
-            axes.legend()
-    figure.savefig(path, dpi=90)
+    def ticks():
+        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15]))
 
-
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn"), keep_freed_memory) as pool:
-        return pool.submit(function, *arguments).result()
+    before = ticks()
+    time.sleep(1)
+    return ticks() - before > os.sysconf("SC_CLK_TCK") / 10
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=["run", "requests", "plot"])
-    parser.add_argument("folders", type=Path, nargs="*")
+    parser.add_argument("action", choices=["train", "serve", "read"])
+    parser.add_argument("work", type=Path)
     parser.add_argument("--items", type=int, default=1_000_000, help="a multiple of 5,000")
-    parser.add_argument("--events", type=int, default=10_000_000)
-    parser.add_argument("--minutes", type=float, default=30)
-    parser.add_argument("--test-users", type=int, default=5000)
-    parser.add_argument("--out", type=Path, default=RESULTS, help="a JSON file, whose other entries are kept")
-    args = parser.parse_args()
-
-    if args.action == "plot":
-        return plot(json.loads(args.out.read_text())["runs"], args.out.with_suffix(".png"))
-    machine = {"processor": platform.machine(), "cores": os.cpu_count(), "threads": torch.get_num_threads()}
-    if args.action == "requests":
-        section, result = "requests", requests(args.folders) | {"machine": machine}
-    else:
-        folder = args.folders[0] / f"{args.items}-{args.events}"
-        folder.mkdir(parents=True, exist_ok=True)
-        apart(write_shop, folder, args.items, args.events)
-        figures = apart(train, folder, {"training.minutes": args.minutes, "search.test_users": args.test_users})
-        sizes = {"items": args.items, "events": args.events}
-        section, result = "runs", {folder.name: sizes | figures | {"machine": machine}}
+    parser.add_argument("--events", type=int, default=50_000_000)
+    parser.add_argument("--targets", type=int, default=500_000, help="the events that the teacher trains on")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="a JSON file to add to")
+    arguments = parser.parse_args()
+    if not (folder := arguments.work / f"{arguments.items}-{arguments.events}").exists():
+        folder.mkdir(parents=True)
+        write_shop(folder, arguments.items, arguments.events)
+    result = {"train": train, "serve": serve, "read": read}[arguments.action](folder, arguments)
     print(json.dumps(result, indent=2))
-    results = json.loads(args.out.read_text()) if args.out.exists() else {}
-    args.out.write_text(json.dumps(results | {section: results.get(section, {}) | result}, indent=2) + "\n")
+    record(arguments.out, arguments.action, folder.name, result)
 
 
 if __name__ == "__main__":

@@ -203,7 +203,8 @@ def requests_in(model: Model, log: Events, exclude_seen: bool, visitors: bool = 
         for old, new, each in zip((known_users, model.items["item_id"]), names, coded, strict=True)
     )
     columns = (users, items, rows["time"], kinds := model.histories.meanings.table["type"][rows["name"]])
-    fresh = unknown_events(columns, (known.rows, known.items, known.times, known.event_types))
+    recent = known.where(known.times >= rows["time"].min(initial=np.inf))
+    fresh = unknown_events(columns, (recent.rows, recent.items, recent.times, recent.event_types))
     fresh &= (rows["state"] >= State.DISLIKED) & ~(rows["quantity"] < 0)
     order = np.flatnonzero(fresh & ~pd.DataFrame(dict(enumerate(columns))).duplicated().to_numpy())
     order = order[np.argsort(users[order], kind="stable")]
@@ -211,13 +212,14 @@ def requests_in(model: Model, log: Events, exclude_seen: bool, visitors: bool = 
     later = Sequences(
         np.append(0, np.cumsum(lengths)), items[order], rows["time"][order], np.arange(len(lengths)), kinds[order]
     )
-    (events, origin), types = join(known, later), model.types
-    wanted = (
-        ((events.positions > 0) | (visitors and bool(model.settings.data.token_columns)))
-        & types.are_targets(events)
-        & ~repeats(events, types.ruling_out(events, exclude_seen))
-    )
-    return np.sort(order[origin[wanted & (origin >= len(known.items))] - len(known.items)])
+    offsets, types = np.pad(known.offsets, (0, len(later) - len(known)), "edge"), model.types
+    wanted = []
+    for past in replace(known, offsets=offsets, users=later.users).parts():
+        events, origin = join(past, later.take(past.users))
+        asked = (events.positions > 0) | (visitors and bool(model.settings.data.token_columns))
+        asked &= types.are_targets(events) & ~repeats(events, types.ruling_out(events, exclude_seen))
+        wanted.append(asked[origin.argsort()[len(past.items) :]])
+    return np.sort(order[np.concatenate(wanted)])
 
 
 def drawn(rows: np.ndarray, most: int) -> np.ndarray:

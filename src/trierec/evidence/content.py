@@ -27,7 +27,7 @@ class ContentSimilarity(Scorer):
         self.neighbours = self.neighbours.grown(catalogue)
 
     def save(self) -> dict[str, Tensor]:
-        return super().save() | {name: torch.tensor(array) for name, array in self.neighbours.save().items()}
+        return super().save() | {name: torch.from_numpy(array) for name, array in self.neighbours.save().items()}
 
     @classmethod
     def load(cls, settings: Settings, catalogue: Catalogue, tensors: dict[str, Tensor]) -> Self:

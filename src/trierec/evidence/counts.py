@@ -46,7 +46,7 @@ class Counts(Scorer):
         self.live_counts = self.live_counts.grown(catalogue)
 
     def save(self) -> dict[str, Tensor]:
-        return super().save() | {name: torch.tensor(array) for name, array in self.live_counts.save().items()}
+        return super().save() | {name: torch.from_numpy(array) for name, array in self.live_counts.save().items()}
 
     @classmethod
     def load(cls, settings: Settings, catalogue: Catalogue, tensors: dict[str, Tensor]) -> Self:

@@ -23,6 +23,10 @@ from trierec.scorers.history import History
 from trierec.scorers.pace import TYPES
 from trierec.scorers.timeline import Counted, Timeline
 
+SPARSE = 4
+"""A table of pairs is saved without its free slots up to this many times the size of a light array. A larger one is
+saved whole, so that a server maps it and owns only the pages that events change."""
+
 
 class Cold(Protocol):
     """The items without events. `proxies` has the trained items most like each, `[items, neighbours]`."""
@@ -97,7 +101,8 @@ class LiveCounts:
             other._clear(events)
             other.voters.since = window_start(events.times)
             slots = other.voters.slots_of(events, np.arange(len(events)))
-        other.timeline = Timeline(Counted.of(events, self.settings.reach), partial(other._replay, slots))
+        # The copy shares all counts. Without it there would be a cycle, which keeps them in memory after the replay.
+        other.timeline = Timeline(Counted.of(events, self.settings.reach), partial(copy(other)._replay, slots))
         return other
 
     def read(
@@ -165,8 +170,9 @@ class LiveCounts:
 
     def save(self) -> dict[str, np.ndarray]:
         """Return all that `load` needs."""
-        taken = self.pairs.neighbours >= 0
-        pairs = self.pairs._replace(weights=self.pairs.weights[taken])
+        pairs = self.pairs
+        if disk.is_light(pairs.weights.nbytes // SPARSE):
+            pairs = pairs._replace(weights=pairs.weights[pairs.neighbours >= 0])
         taken = self.tally.keys != 0
         tally = {"taken": np.packbits(taken), "pair_keys": self.tally.keys[taken], "tallied": self.tally.values[taken]}
         leaders = {f"leading_{name}": each for name, each in self.leaders._asdict().items()}
@@ -175,12 +181,15 @@ class LiveCounts:
 
     @classmethod
     def load(cls, settings: Settings, catalogue: Catalogue, arrays: dict[str, np.ndarray]) -> Self:
-        """Build the counts again. They are copies, since events change them."""
+        """Build the counts again. They are copies, since events change them, but for pairs that were saved whole."""
         self = cls(settings, catalogue)
-        pairs = Pairs(*(np.array(arrays[name]) for name in Pairs._fields))
+        self.pairs = pairs = Pairs(*(arrays[name] for name in Pairs._fields))
         self.trends = Trends(*(np.array(arrays[name]) for name in Trends._fields))
-        self.pairs = pairs._replace(weights=np.zeros((*pairs.neighbours.shape, 3), np.float32))
-        self.pairs.weights[pairs.neighbours >= 0] = pairs.weights
+        if pairs.weights.ndim < 3:
+            self.pairs = Pairs(*map(np.array, pairs))._replace(
+                weights=np.zeros((*pairs.neighbours.shape, 3), np.float32)
+            )
+            self.pairs.weights[pairs.neighbours >= 0] = pairs.weights
         if "taken" in arrays:
             taken = np.unpackbits(arrays["taken"]).astype(bool)
             self.tally = Tally(np.zeros(len(taken), np.int64), np.zeros((len(taken), 3), np.float32))

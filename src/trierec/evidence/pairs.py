@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trierec.jit import exact_kernel, loop_kernel
+from trierec.kernels.products import prefetch
 
 NEXT, AFTER, BEFORE = range(3)
 """A pair's weights: how often the neighbour came right after the item, soon after it, and shortly before it."""
@@ -67,6 +68,13 @@ def find(neighbours: np.ndarray, item: int, neighbour: int) -> int:
 
 
 @loop_kernel
+def _send_for(neighbours: np.ndarray, weights: np.ndarray, item: int, neighbour: int) -> None:
+    first = np.uint32(neighbour) % np.uint32(neighbours.shape[1] // WAYS) * WAYS
+    prefetch(neighbours[item, first : first + WAYS + 1])  # type: ignore[call-arg]
+    prefetch(weights[item, first : first + WAYS + 1])  # type: ignore[call-arg]
+
+
+@loop_kernel
 def _claim(neighbours: np.ndarray, weights: np.ndarray, item: int, neighbour: int) -> int:
     slot = find(neighbours, item, neighbour)
     if slot >= 0:
@@ -104,6 +112,12 @@ def count_pairs(
     """
     neighbours, weights = pairs.neighbours, pairs.weights
     for number, event in enumerate(events):
+        # In a large table nearly every row is out of the cache, so those of the next event are sent for now.
+        ahead = min(number + 1, len(events) - 1)
+        for gap in range(1, depths[ahead] + 1):
+            _send_for(neighbours, weights, items[events[ahead] - gap], items[events[ahead]])
+            _send_for(neighbours, weights, items[events[ahead]], items[events[ahead] - gap])
+        prefetch(items[max(events[min(number + 2, len(events) - 1)] - 10, 0) :][:17])  # type: ignore[call-arg]
         item, weight = items[event], 1.0
         pairs.events[item] += 1
         pairs.repeats[item] += repeated[number]

@@ -11,6 +11,7 @@ import numpy as np
 from trierec.data import disk
 from trierec.data.sequences import Sequences
 from trierec.jit import exact_kernel, loop_kernel
+from trierec.kernels.products import prefetch
 from trierec.kernels.shortlists import contains
 from trierec.scorers.timeline import Counted
 
@@ -103,7 +104,9 @@ def count_trends(trends: Trends, scales: int, items: np.ndarray, times: np.ndarr
     """Count some events. A late one has already faded as much as the log's usual pace implies."""
     rates, keys, spans, clock, leaders = trends
     for event, item in enumerate(items):
-        time = times[event]
+        time, ahead = times[event], items[min(event + 2, len(items) - 1)]
+        for count in range(len(keys)):
+            prefetch(keys[count, ahead : ahead + 1])  # type: ignore[call-arg]
         if not clock[0]:
             for place in range(1, len(clock)):
                 clock[place] = time
@@ -133,11 +136,14 @@ def _promote(leaders: np.ndarray, keys: np.ndarray, item: int) -> None:
         place += 1
         if place == len(leaders):
             return
-    moving = item
-    for later in range(place, len(leaders)):
-        moving, leaders[later] = leaders[later], moving
-        if moving == item or moving < 0:
-            return
+    # Without an early exit, many places are compared at once.
+    last = np.int32(len(leaders) - 1)
+    for later in range(len(leaders)):
+        last = min(last, np.int32(later) if leaders[later] == np.int32(item) else np.int32(len(leaders)))
+    rest = leaders[place : last + 1]
+    for later in range(len(rest) - 1):
+        rest[np.uint32(len(rest) - 1 - later)] = rest[np.uint32(len(rest) - 2 - later)]
+    leaders[place] = item
 
 
 @exact_kernel

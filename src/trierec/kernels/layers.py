@@ -48,7 +48,7 @@ def transformer(arrays: Arrays) -> Transformer:
 
 def check_finite(arrays: Arrays) -> None:
     """Refuse weights that are not finite, from which compiled code would make a list all the same."""
-    if not all(np.isfinite(each).all() for each in arrays.values()):
+    if not all(np.isfinite([each.min(initial=0), each.max(initial=0)]).all() for each in arrays.values()):
         raise TrieRecError("The model recommends nothing: its weights are not finite. Train it again.")
 
 

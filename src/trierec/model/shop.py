@@ -55,6 +55,7 @@ class Shop:
 
     Args:
         reading: Whether new descriptions are read at once. Otherwise their items are left as the model's `unread`.
+            In a large catalogue, which takes seconds to grow, the items that events bring are then left `waiting`.
 
     Attributes:
         observers: Each is handed the live events that the model counts.
@@ -64,6 +65,7 @@ class Shop:
         self.model, self.reading, self._record = model, reading, record
         self._loose: list[Change] = []
         self._live_events, self.observers = 0, list[Callable[[Counted], None]]()
+        self.waiting: set[str] = set()
         model.consult_voters()
 
     @property
@@ -138,9 +140,15 @@ class Shop:
             model = model.copy()
         return type(self)(model.with_cold_start() if recount or added else model, record, self.reading)
 
+    @property
+    def _postpones(self) -> bool:
+        return not self.reading and len(self.model.items) > self.model.settings.search.scan_limit
+
     def _take_items(self, changes: Sequence[Change], progress: Progress, strict: bool) -> None:
         listings = [listing for each in changes for listing in each.listings]
-        facts, model = ItemFacts.newest(each.items for each in changes if each.items), self.model
+        model, postponed = self.model, [each for each in changes if each.beside and self._postpones]
+        self.waiting.update(item for each in postponed for item in each.beside)
+        facts = ItemFacts.newest(each.items for each in changes if each.items and not (each.beside and postponed))
         if not (listings or facts):
             return
         stock = model.stock.with_facts(listings, facts, model.settings.data)
@@ -179,7 +187,8 @@ class Shop:
         self._live_events += len(events)
         names = events["event"].drop_null().unique().to_pylist() if events["event"].null_count < len(events) else []
         unknown = tuple(name for name in names if is_unknown(name, model.settings.data))
-        return Observed(int(new.sum()), int((~new).sum()), int((~kept).sum()), 0, unknown)
+        later = sum(id in self.waiting for id in events["item_id"].filter(~kept).to_pylist()) if self.waiting else 0
+        return Observed(int(new.sum()) + later, int((~new).sum()), int((~kept).sum()) - later, 0, unknown)
 
     def _drop_erased(self, change: Change) -> None:
         if change.people.erasures:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from trierec.config.settings import DenseSettings, Settings
 from trierec.data.sequences import Sequences
 from trierec.networks.softmax import softmax_loss
-from trierec.scorers.base import Catalogue, Scorer
+from trierec.scorers.base import Catalogue, Scorer, empty_table
 from trierec.scorers.batch import Batch
 
 MOST_ID_EMBEDDINGS = 200_000
@@ -97,7 +97,7 @@ class VectorScorer(Scorer):
         super().train(mode)
         with torch.no_grad():
             items = torch.arange(0 if mode else len(self.counts), device=self.device)
-            table = self.embedding.weight.new_empty(len(items), self.item_vectors(items[:0]).shape[1])
+            table = empty_table(len(items), self.item_vectors(items[:0]).shape[1], self.device)
             # Chunks that fit the processor's cache.
             for chunk, vectors in zip(items.split(2048), table.split(2048), strict=True):
                 vectors.copy_(self.item_vectors(chunk))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trierec.data import disk
 from trierec.data.event_types import EventTypes
 from trierec.data.guests import are_guests
 from trierec.data.sequences import Sequences
@@ -27,7 +28,7 @@ class Histories(NamedTuple):
 
     Attributes:
         steps: Rises with each event, or with each basket where the log has baskets. Within `reach` steps is soon.
-        baskets: The number of each purchase's basket; -1 for any other event.
+        baskets: The number of each purchase's basket, which differs from the user's others; -1 for any other event.
         having: Item `n` has the events `having[first[n]:first[n + 1]]`.
         customers: The different users of each item.
     """
@@ -45,10 +46,12 @@ class Histories(NamedTuple):
 
 def kept(events: Sequences, types: EventTypes) -> Sequences:
     """Return the events that show a liking, without any on an item that their user has returned or disliked."""
-    if (negative := np.array(types.negative)[events.event_types]).any():
-        pairs = events.rows * (events.items.max() + 1) + events.items
-        events = events.where(~np.isin(pairs, pairs[negative]))
-    return types.positive(events)
+
+    def are_liked(part: Sequences) -> np.ndarray:
+        pairs = part.rows * (part.items.max(initial=0) + 1) + part.items
+        return ~np.isin(pairs, pairs[np.array(types.negative)[part.event_types]])
+
+    return events.where(events.by_parts(are_liked)) if any(types.negative) else events
 
 
 def stored_events(predictor: Predictor) -> Sequences:
@@ -60,25 +63,29 @@ def basket_starts(predictor: Predictor, purchases: Sequences) -> np.ndarray:
     """Mark the purchases that open a basket. In a log that has none as such, those of one visit are a basket."""
     data = predictor.model.settings.data
     gap = SESSION if data.real_times and not data.baskets else 0.0
-    return (purchases.positions == 0) | (np.diff(purchases.times, prepend=0) > gap)
+    return purchases.by_parts(lambda part: (part.positions == 0) | (np.diff(part.times, prepend=0) > gap))
 
 
 def histories_of(predictor: Predictor) -> Histories:
     """Index a model's events. Several guests may be one person, so they count only where they make most of the log."""
-    settings, events, count = predictor.model.settings, stored_events(predictor), len(predictor.model.active)
-    guests = are_guests(predictor.model.histories.stored().ids)[events.rows]
-    if 2 * guests.sum() < len(guests):
+    settings, (ids, events, _) = predictor.model.settings, predictor.model.histories.stored()
+    events, count = kept(events, predictor.model.types), len(predictor.model.active)
+    if 0 < 2 * (guests := are_guests(ids).repeat(events.lengths)).sum() < len(guests):
         events = events.where(~guests)
-    bought, baskets = predictor.buying[events.event_types], np.full(len(events.items), -1, np.int32)
-    baskets[bought] = np.cumsum(basket_starts(predictor, events.where(bought)))
-    steps = np.cumsum(~(events.tied & bool(settings.data.baskets)), dtype=np.int32)
-    having = np.argsort(events.items, kind="stable").astype(np.int32)
-    users, items = events.rows.astype(np.int32), events.items.astype(np.int32)
-    is_new = (np.diff(items[having], prepend=-1) != 0) | (np.diff(users[having], prepend=-1) != 0)
-    first = np.append(0, np.cumsum(np.bincount(items, minlength=count)))
-    customers = np.bincount(items[having[is_new]], minlength=count)
+
+    def baskets(part: Sequences) -> np.ndarray:
+        bought, numbers = predictor.buying[part.event_types], np.full(len(part.items), -1, np.int32)
+        numbers[bought] = np.cumsum(basket_starts(predictor, part.where(bought)))
+        return numbers
+
+    steps = events.by_parts(lambda part: np.cumsum(~(part.tied & bool(settings.data.baskets)), dtype=np.int32))
+    users, items, having = (
+        disk.by_parts(np.int32, each) for each in (events.rows, events.items, disk.order_by(events.items))
+    )
+    first = np.append(0, np.cumsum(disk.counts(items, count)))
+    customers = disk.counts(items, count, events.first_occurrences())
     reach = 1 if settings.data.baskets else settings.evidence.reach
-    return Histories(users, items, events.times.astype(np.float64), steps, baskets, first, having, customers, reach)
+    return Histories(users, items, events.times, steps, events.by_parts(baskets), first, having, customers, reach)
 
 
 @exact_kernel

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from trierec.data.sequences import Sequences
+from trierec.data import disk
+from trierec.data.sequences import Sequences, ranges
 from trierec.evidence.pairs import pair_scores
 from trierec.jit import exact_kernel
 from trierec.kernels.shortlists import top_of
@@ -60,16 +61,24 @@ class Baskets(NamedTuple):
     @classmethod
     def of(cls, purchases: Sequences, items: int, opens: np.ndarray) -> "Baskets":
         """Group each user's purchases, of which `opens` marks the first of each basket."""
-        ranks = np.argsort(np.argsort(purchases.times[opens], kind="stable"))
-        pairs = np.sort(ranks[np.cumsum(opens) - 1] * items + purchases.items)
-        numbers, bought = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], items)
-        sizes = np.bincount(numbers)
-        bought, sizes = bought[sizes[numbers] > 1], sizes[sizes > 1]
-        having = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[np.argsort(bought, kind="stable")]
-        first = np.append(0, np.cumsum(np.bincount(bought, minlength=items)))
-        votes = sizes**-SIZE * 0.5 ** (np.linspace(1, 0, len(sizes)) / HALF_LIFE)
+        starts = disk.nonzero(np.append(opens, True))
+        order = disk.order_by(disk.where(purchases.times, opens))
+        parts = [_distinct(purchases.items, starts, order[span], items) for span in disk.spans(len(order))]
+        bought, sizes = (disk.joined(each) for each in zip(*parts, strict=True))
+        having = disk.take(disk.stored(np.arange(len(sizes), dtype=np.int32).repeat(sizes)), disk.order_by(bought))
+        first = np.append(0, np.cumsum(disk.counts(bought, items)))
+        votes = disk.stored(sizes**-SIZE * 0.5 ** (np.linspace(1, 0, len(sizes)) / HALF_LIFE))
         damping = (np.bincount(bought, votes.repeat(sizes), items) + (votes.mean() if len(votes) else 1)) ** -DAMPING
-        return cls(np.append(0, np.cumsum(sizes)), bought.astype(np.int32), first, having, votes, damping)
+        return cls(disk.stored(np.append(0, np.cumsum(sizes))), bought, first, having, votes, damping)
+
+
+def _distinct(bought: np.ndarray, starts: np.ndarray, baskets: np.ndarray, items: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct items of those of some baskets that have several, and how many each of those has."""
+    lengths = starts[baskets + 1] - starts[baskets]
+    pairs = np.unique(np.arange(len(baskets)).repeat(lengths) * items + bought[ranges(starts[baskets], lengths)])
+    numbers, found = np.divmod(pairs, items)
+    sizes = np.bincount(numbers)
+    return disk.stored(found[sizes[numbers] > 1].astype(np.int32)), sizes[sizes > 1]
 
 
 class BoughtTogether(ItemsRequest):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trierec.data import disk
 from trierec.data.frames import TEXT
 from trierec.data.guests import are_guests
 from trierec.data.ids import id_text
@@ -94,7 +95,7 @@ def customers(predictor: Predictor, ids: pd.Series, events: Sequences) -> np.nda
 
 def _visitors_shapes(predictor: Predictor) -> list[str]:
     ids, events, bought = predictor.model.histories.stored()
-    purchases = np.bincount(events.rows, bought, len(ids)) * ~are_guests(ids)
+    purchases = np.diff(disk.marked_before(bought, events.offsets)) * ~are_guests(ids)
     return [each for each in _ANONYMOUS if 2 * purchases[_have_shape(ids, [each])].sum() <= purchases.sum()]
 
 

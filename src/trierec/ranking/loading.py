@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from trierec.config.settings import Settings
+from trierec.data import disk
 from trierec.errors import TrieRecError
 from trierec.evidence.live_counts import LiveCounts
 from trierec.kernels.layers import Arrays, under
-from trierec.ranking.backends import COMPILED, is_compiled
+from trierec.networks.compiled.generator import TABLES
+from trierec.ranking.backends import COMPILED, Compiled, backend_of, is_compiled
 from trierec.ranking.cold_start import ColdStart
 from trierec.scorers.catalogue import COUNTS, Catalogue, as_array
 from trierec.semantic_ids.content import Features
@@ -52,6 +54,9 @@ def arrays_of(ensemble: "Ensemble") -> Arrays:
         groups["cold"] = {name: getattr(cold, name) for name in ("items", "neighbours", "offset", "likeness")}
     for name, origin in ensemble.origins.items():
         groups[f"{name}/scorer"] = {"counts": ensemble.scorers[name].counts} | ensemble.scorers[name].save()
+        if origin.kind == "light-generator" and not disk.is_light(groups[f"{name}/scorer"]["vectors.items"].nbytes):
+            backend = backend_of(ensemble.scorers[name], origin.kind, True, ensemble.settings, ensemble.catalogue)
+            groups[f"{name}/scorer"] |= backend.scorer.tables() if isinstance(backend, Compiled) else {}
         if origin.tokenizer is not None:
             groups[f"{name}/tokenizer"] = origin.tokenizer.state()
     if ensemble.weighting is not None:
@@ -108,7 +113,7 @@ class _Later:
 def _tensors(arrays: Arrays) -> dict[str, Any]:
     import torch
 
-    return {name: torch.from_numpy(each) for name, each in arrays.items()}
+    return {name: torch.from_numpy(each) for name, each in arrays.items() if not name.startswith(TABLES)}
 
 
 def _tokenizer(settings: Settings, state: Arrays) -> Any:

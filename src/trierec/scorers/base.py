@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trierec.config.settings import SearchSettings, Settings
+from trierec.data import disk
 from trierec.data.sequences import Sequences
 from trierec.scorers.batch import Batch
 from trierec.scorers.catalogue import Catalogue
@@ -17,6 +18,18 @@ from trierec.scorers.timeline import Counted
 
 Ranking = tuple[Tensor, Tensor]
 """Items, best first, and their scores, `[batch, up to k]`. A score of minus infinity marks a place left empty."""
+
+
+def copied(tensor: Tensor) -> Tensor:
+    """Return a copy. A large one on the CPU is mapped from disk, so that the system can take its memory back."""
+    if tensor.device.type != "cpu" or disk.is_light(tensor.nbytes):
+        return tensor.clone()
+    return torch.from_numpy(disk.stored(tensor.numpy()))
+
+
+def empty_table(rows: int, width: int, device: torch.device) -> Tensor:
+    """Return a float32 table to fill, which is on disk if `copied` would put it there."""
+    return torch.from_numpy(disk.empty((rows, width), np.float32)).to(device)
 
 
 class Scorer(nn.Module):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from trierec.config.settings import Settings
 from trierec.config.tokenizer import TextSettings
+from trierec.data import disk
 from trierec.data.catalogues import read_embeddings, read_semantic_ids
 from trierec.data.dataset import hashes
 from trierec.data.ids import IdIndex
@@ -54,7 +55,9 @@ class Content:
 
     def take(self, rows: np.ndarray) -> "Content":
         """Return the descriptions of some items."""
-        return Content(self.columns, *(None if each is None else each[rows] for each in (self.vectors, self.codes)))
+        return Content(
+            self.columns, *(None if each is None else disk.stored(each[rows]) for each in (self.vectors, self.codes))
+        )
 
     def chosen(self, items: pd.DataFrame, settings: TextSettings) -> dict[str, str]:
         """Return the settings of `choose_encoder` for the items' text, or none if no text is to be encoded."""
@@ -68,7 +71,9 @@ class Content:
         """Return the same with the text turned into vectors."""
         if not self.columns or self.vectors is not None:
             return self
-        return replace(self, vectors=embed_texts(item_texts(items, self.columns), encoder, device, progress))
+        return replace(
+            self, vectors=disk.stored(embed_texts(item_texts(items, self.columns), encoder, device, progress))
+        )
 
     def fields(
         self, items: pd.DataFrame, encoder: str | TextSettings, device: str, progress: Progress
@@ -138,4 +143,4 @@ class Features:
             return Features(np.vstack([self.values, content.codes[:, : self.values.shape[1]]]))
         assert content.vectors is not None
         values = content.vectors @ self.projection[:-1] + self.projection[-1]
-        return Features(np.vstack([self.values, values], dtype=np.float32), self.projection)
+        return Features(disk.stored(np.vstack([self.values, values], dtype=np.float32)), self.projection)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from trierec.data import disk
 from trierec.jit import exact_kernel, kernel
 
 CELL = 1000
@@ -18,7 +19,9 @@ def comparable(content: np.ndarray) -> np.ndarray:
     if content.dtype.kind != "f":
         return content
     lengths = np.sqrt(np.einsum("...w,...w->...", content, content))[..., None]
-    return content if np.allclose(lengths, 1, atol=1e-5) else content / np.maximum(lengths, np.float32(1e-12))
+    if np.allclose(lengths, 1, atol=1e-5):
+        return content
+    return disk.stored(content / np.maximum(lengths, np.float32(1e-12)))
 
 
 def similarity(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A served model and its folder's journal: each change is journalled first, then taken in the journal's order."""
 
 import logging
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -28,6 +29,9 @@ logger = logging.getLogger(__name__)
 UPKEEP_FACTS = 25_000
 """With this many facts in the journal, it is folded into the folder. So a start never has to read many more."""
 
+BURST_FACTS, BURST_SECONDS, MOST_FACTS = 1000, 2.0, 1_000_000
+"""While so many facts come at once, with shorter pauses, the fold waits until the journal has the most."""
+
 Receipt = dict[str, Any]
 """An `EventsResponse` as plain values."""
 
@@ -43,11 +47,12 @@ class Feed:
         self.shop, self.home, self.journal = shop, home, Journal(home.folder)
         self.durable, self.responder = shop.model.trial is not None, Responder(shop.model)
         self._config_checked: object = None
+        self._burst_until = 0.0
 
     def needs_upkeep(self, stopping: bool) -> bool:
-        """Tell whether the journal is long, or has descriptions to read. A server that stops leaves it shorter."""
-        most = UPKEEP_FACTS // 10 if stopping else UPKEEP_FACTS
-        return self.home.unsaved >= most or bool(self.shop.model.unread - self.home.unread)
+        """Tell whether the journal is long, or has items to read or add. A server that stops leaves it shorter."""
+        most = UPKEEP_FACTS // 10 if stopping else MOST_FACTS if time.monotonic() < self._burst_until else UPKEEP_FACTS
+        return self.home.unsaved >= most or bool(self.shop.waiting or self.shop.model.unread - self.home.unread)
 
     def has_unread(self, ids: Iterable) -> bool:
         """Tell whether the description of any of some items is still to be read."""
@@ -102,10 +107,10 @@ class Feed:
         """Take in the journal's new changes, those of other servers too, and say what became of each of `own`."""
         if not (changes := self.journal.after(self.home.mark, own or ())):
             return {}
-        outcomes = self._take(changes)
-        self.home = replace(
-            self.home, mark=changes[-1].token, unsaved=self.home.unsaved + sum(each.size for each in changes)
-        )
+        outcomes, size = self._take(changes), sum(each.size for each in changes)
+        self.home = replace(self.home, mark=changes[-1].token, unsaved=self.home.unsaved + size)
+        if size >= BURST_FACTS:
+            self._burst_until = time.monotonic() + BURST_SECONDS
         return {change.token: outcome for change, outcome in zip(changes, outcomes, strict=True)}
 
     def succeed(self, old: "Feed") -> None:

@@ -145,7 +145,7 @@ class LiveModel:
     def tend(self, patience: float = 0, stopping: bool = False) -> None:
         """Have the journal folded into the folder if that is due, and wait up to some seconds for the result."""
         if self.current.feed.needs_upkeep(stopping):
-            self._upkeep.start(self.current.version).wait(patience)
+            self._upkeep.start(self.current.version, is_awaited=patience > 0).wait(patience)
 
     def refresh(self) -> None:
         """Load the folder's model if it has changed, and other servers' events. The old model answers meanwhile."""
@@ -183,8 +183,9 @@ class LiveModel:
         try:
             config, moved = read_config(self.folder), self.folder.resolve() != self.current.feed.journal.folder
             if moved or not config["checksum"].startswith(self.current.version):
-                loaded, last = self._load(), self.current.responder
-                loaded.responder.warm(last.conditions.copy(), last.has_searched)
+                with self._upkeep.resting_after():
+                    loaded, last = self._load(), self.current.responder
+                    loaded.responder.warm(last.conditions.copy(), last.has_searched)
                 self._swap(loaded)
                 self.swaps += 1
                 logger.info("Now serving version %s.", self.current.version)

@@ -7,8 +7,8 @@ does it, and every server then loads the result as it would any other save.
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from filelock import Timeout
 
@@ -21,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 60.0
 
+REST = 4
+"""After a round or a load, none starts for so many times as long, unless somebody waits for it."""
+
 
 class Upkeep:
     """Runs one round at a time, in a thread that does not keep the process alive.
@@ -32,13 +35,21 @@ class Upkeep:
     def __init__(self, folder: Folder, done: Callable[[], None]) -> None:
         self._folder, self._done = folder, done
         self._lock, self._idle, self._wanted, self._retry_at = threading.Lock(), threading.Event(), "", 0.0
+        self._rested_at = 0.0
         self._idle.set()
 
-    def start(self, version: str) -> threading.Event:
+    @contextmanager
+    def resting_after(self) -> Iterator[None]:
+        """Time some work, so that a large model's rounds and loads take only a small part of the time."""
+        started = time.monotonic()
+        yield
+        self._rested_at = max(self._rested_at, time.monotonic() + REST * (time.monotonic() - started))
+
+    def start(self, version: str, *, is_awaited: bool) -> threading.Event:
         """Start a round for the folder with a checksum that begins so, and return what is set when none runs."""
         with self._lock:
             self._wanted = version
-            if self._idle.is_set() and time.monotonic() >= self._retry_at:
+            if self._idle.is_set() and time.monotonic() >= max(self._retry_at, 0 if is_awaited else self._rested_at):
                 self._idle.clear()
                 threading.Thread(target=self._run, name="trierec-upkeep", daemon=True).start()
         return self._idle
@@ -47,7 +58,7 @@ class Upkeep:
         try:
             folder = self._folder.resolve()
             Journal(folder).engine.check_writable()
-            with suppress(Timeout), folders.turn(folder, folders.UPKEEP, RETRY_SECONDS):
+            with self.resting_after(), suppress(Timeout), folders.turn(folder, folders.UPKEEP, RETRY_SECONDS):
                 _fold(folder, self._wanted)
             self._done()
         except Exception as error:

@@ -14,6 +14,7 @@ from trierec.config.settings import TrainingSettings
 from trierec.devices import seeded
 from trierec.errors import TrieRecError
 from trierec.progress import Progress, silent
+from trierec.scorers.base import copied
 from trierec.training import processes
 from trierec.training.batching import Batches
 from trierec.training.checkpoints import Checkpoints, State
@@ -118,7 +119,7 @@ def _end_round(model: nn.Module, state: State, name: str, epoch: float, validate
         model.train()
     if state.leader is None or not _worse(scores, np.array(state.leader)):
         state.best = len(state.records)
-        state.tensors["best"] = {key: each.clone() for key, each in model.state_dict().items()}
+        state.tensors["best"] = {key: copied(each) for key, each in model.state_dict().items()}
     if state.leader is None or scores.mean() > np.mean(state.leader):
         state.leader = scores.tolist()
     record = {"part": name, "step": state.step, "epoch": epoch, "loss": np.mean(state.losses), "seconds": state.seconds}

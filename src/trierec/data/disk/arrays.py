@@ -95,11 +95,8 @@ def content_of(file: IO[bytes]) -> np.ndarray:
 
 
 def stored(array: np.ndarray) -> np.ndarray:
-    """Return an array as one whose memory the system can take back, if it is large."""
-    base = array
-    while isinstance(base.base, np.ndarray):
-        base = base.base
-    return array if isinstance(base, np.memmap) or not array.ndim else joined([array])
+    """Return a light array as it is, and a copy on disk of any other."""
+    return joined([array])
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 import math
 from copy import copy
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from trierec.config.settings import Settings
+from trierec.data import disk
 from trierec.jit import exact_kernel, kernel
-from trierec.kernels.layers import Arrays, check_finite, gains, gelu, layer_norm, linear, matrix
+from trierec.kernels.layers import Arrays, check_finite, gains, gelu, layer_norm, linear, matrix, under
 from trierec.kernels.shortlists import distinct
 from trierec.networks.compiled.descent import ROUNDING, Tree, descend, features_of
 from trierec.networks.compiled.encoder import Encoder
@@ -18,8 +20,11 @@ from trierec.semantic_ids.trie_arrays import TrieArrays, trie_arrays
 
 EVERYTHING = np.zeros(0, np.int32)
 
+TABLES = "tables/"
+"""The prefix of the arrays that only this form reads."""
+
 CHUNK = 4096
-"""The items whose tokens are worked out at once."""
+"""The items or nodes whose vectors are worked out at once."""
 
 
 class Reading(NamedTuple):
@@ -47,13 +52,17 @@ class CompiledGenerator:
     feature_names = ("score", *NEARNESS)
 
     def __init__(self, settings: Settings, catalogue: Catalogue, arrays: Arrays) -> None:
+        tables, arrays = (
+            under(arrays, TABLES),
+            {key: each for key, each in arrays.items() if not key.startswith(TABLES)},
+        )
         check_finite(arrays)
         self.settings, self.temperature, self._arrays = settings.model, settings.dense.temperature, arrays
         self.levels = len(arrays["sizes"])
         shape = (self.levels + 1, settings.dense.heads)
         self._tre = np.zeros(shape, np.float32) + np.float32(self.settings.tre_gain) * arrays.get("tre", np.float32(0))
         self.tokens = arrays["vectors.items"][:0]
-        self._cover(catalogue.counts, arrays["codes"], arrays["vectors.items"])
+        self._cover(catalogue.counts, arrays["codes"], arrays["vectors.items"], tables)
 
     @classmethod
     def load(cls, settings: Settings, catalogue: Catalogue, arrays: Arrays) -> Self:
@@ -64,12 +73,17 @@ class CompiledGenerator:
         """Return what the generator would, so that a server can save its model without PyTorch."""
         return self._arrays | {"counts": self.counts, "codes": self.trie.codes, "vectors.items": self.vectors}
 
+    def tables(self) -> Arrays:
+        """Return what it has worked out. A large catalogue's is saved beside the rest, so that servers share it."""
+        own = {"tokens": self.tokens, "places": self._leaves} | self.trie._asdict() | self._tree._asdict()
+        return {TABLES + name: each for name, each in own.items() if name != "codes"}
+
     def grown(self, catalogue: Catalogue) -> Self:
         """Return a copy for a longer catalogue. An appended item gets the vector of the old item most like it."""
         other, old = copy(self), self.vectors
         added = np.zeros((len(catalogue.counts) - len(old), old.shape[1]), np.float32)
-        vectors = np.vstack([old, added if catalogue.nearest is None else old[catalogue.nearest]])
-        other._cover(catalogue.counts, self.trie.codes if catalogue.codes is None else catalogue.codes, vectors)
+        vectors = disk.joined([old, added if catalogue.nearest is None else old[catalogue.nearest]])
+        other._cover(catalogue.counts, self.trie.codes if catalogue.codes is None else catalogue.codes, vectors, {})
         return other
 
     def item_table(self) -> np.ndarray:
@@ -96,7 +110,7 @@ class CompiledGenerator:
         self, reading: Reading, k: int, mask: np.ndarray | None, blocked: np.ndarray, floor: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return items in no order, among them all of the top `k` that pass and reach the floor."""
-        running = EVERYTHING if mask is None else _running(mask, self.trie.leaves)
+        running = EVERYTHING if mask is None else self._passing(mask)
         leaves = distinct(self._leaves[blocked if mask is None else blocked[mask[blocked]]])
         search = (self._tree, *reading[:3], running, leaves)
         if floor == -np.inf:
@@ -106,13 +120,25 @@ class CompiledGenerator:
             floor = float(scores[-1])
         return descend(*search, 0, floor - ROUNDING)
 
-    def _cover(self, counts: np.ndarray, codes: np.ndarray, vectors: np.ndarray) -> None:
-        self.counts, self.trie, self.vectors = counts, trie_arrays(codes), np.require(vectors, np.float32, ["C", "W"])
-        sizes = self._arrays["sizes"]
-        rows = np.minimum(codes, sizes - 1) + np.cumsum([1, *sizes[:-1]])
-        chunks = (slice(start, start + CHUNK) for start in range(len(self.tokens), len(codes), CHUNK))
-        self.tokens = np.vstack([self.tokens, *(self._tokens(rows[each], vectors[each]) for each in chunks)])
-        self._tree, self._leaves = self._tree_of(self.trie, rows), self.trie.first_leaf[self.trie.paths[:, -1]]
+    def _passing(self, mask: np.ndarray) -> np.ndarray:
+        """Count the items that pass before each leaf. Most requests have the same mask, of the items on offer."""
+        if (last := self._last_mask)[0] is not mask:
+            last = self._last_mask = mask, _running(mask, self.trie.leaves)
+        return last[1]
+
+    def _cover(self, counts: np.ndarray, codes: np.ndarray, vectors: np.ndarray, tables: Arrays) -> None:
+        self.counts, self.vectors = counts, np.require(vectors, np.float32, ["C", "W"])
+        self._last_mask = EVERYTHING, EVERYTHING
+        if tables:
+            self.trie = TrieArrays(codes, *(tables[name] for name in TrieArrays._fields[1:]))
+            self._tree = Tree(*(tables[name] for name in Tree._fields))
+            self.tokens, self._leaves = tables["tokens"], tables["places"]
+        else:
+            self.trie, sizes = trie_arrays(codes), self._arrays["sizes"]
+            rows = np.minimum(codes, sizes - 1) + np.cumsum([1, *sizes[:-1]])
+            added = (self._tokens(rows[each], vectors[each]) for each in _chunks(len(self.tokens), len(codes)))
+            self.tokens = disk.joined(chain([self.tokens], added))
+            self._tree, self._leaves = self._tree_of(self.trie, rows), self.trie.first_leaf[self.trie.paths[:, -1]]
         self._encoder = Encoder(self._arrays, self.temperature, self.tokens, self.trie.paths, self._tre)
 
     def _tokens(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -135,15 +161,24 @@ class CompiledGenerator:
             deeper = depth[forks] > level
             prefixes[deeper] += arrays["prefixes.weight"][rows[first_item[forks][deeper], level]]
         weights, firsts, counts = self.counts + 1.0, trie.first_leaf[choices], trie.leaf_count[choices]
-        targets, levels = _directions(self.vectors, weights, trie.leaves, firsts, counts), depth[choices] - 1
+        levels, targets = depth[choices] - 1, disk.empty((len(choices), self.vectors.shape[1]), np.float32)
         running = np.append(0, np.cumsum(weights[trie.leaves]))
         mass = (running[firsts + counts] - running[firsts]).astype(np.float32)
-        targets += (arrays["embedding.weight"] * np.float32(targets.shape[1] ** -0.5))[
-            rows[first_item[choices], levels]
-        ]
+        codes, own = (
+            arrays["embedding.weight"] * np.float32(targets.shape[1] ** -0.5),
+            rows[first_item[choices], levels],
+        )
+        for each in _chunks(0, len(choices)):
+            targets[each] = (
+                _directions(self.vectors, weights, trie.leaves, firsts[each], counts[each]) + codes[own[each]]
+            )
         priors = np.float32(self.settings.popularity_prior) * arrays["gains"][1, levels] * np.log(mass)
         layers = (matrix(arrays, "up"), matrix(arrays, "down"), np.array(arrays["gains"][0]))
-        return Tree(trie.paths, nodes, prefixes, targets, priors, *layers)
+        return Tree(trie.paths, nodes, disk.stored(prefixes), targets, priors, *layers)
+
+
+def _chunks(start: int, stop: int) -> list[slice]:
+    return [slice(each, each + CHUNK) for each in range(start, stop, CHUNK)]
 
 
 @kernel

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from trierec.config.settings import ModelSettings
 from trierec.jit import kernel
 from trierec.networks.layers import Dropout, working
+from trierec.scorers.base import copied, empty_table
 from trierec.semantic_ids.trie import Trie
 
 DISTRUST = 3
@@ -27,7 +28,7 @@ class NodeVectors(nn.Module):
 
     def __init__(self, vectors: np.ndarray) -> None:
         super().__init__()
-        self.register_buffer("items", torch.tensor(vectors, dtype=torch.float32))
+        self.register_buffer("items", copied(torch.as_tensor(vectors, dtype=torch.float32)))
         self.ask: nn.Module = nn.Identity()
 
     def cover(self, trie: Trie, counts: Tensor) -> None:
@@ -41,7 +42,7 @@ class NodeVectors(nn.Module):
         if self._nodes is None or self._nodes.device != self.items.device:
             (trie, counts), device = self._covered, self.items.device
             with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
-                weights, nodes = counts.to(device) + 1, self.items.new_empty(len(trie.code), self.items.shape[1])
+                weights, nodes = counts.to(device) + 1, empty_table(len(trie.code), self.items.shape[1], device)
                 for columns, totals in zip(self.items.T.split(8), nodes.T.split(8), strict=True):
                     totals.copy_(trie.totals((columns * weights).double()))
                 self._nodes = nn.functional.normalize(nodes, out=nodes)
