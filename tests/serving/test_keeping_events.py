@@ -257,3 +257,31 @@ def test_a_damaged_journal_stops_events_and_updates_but_not_answers(folder, comm
     assert client.post("/recommend", json={}).status_code == 200 and client.get("/health").json()["status"] == "stale"
     result = command("train", "--from", folder, "--out", folder)
     assert result.code == 2 and JOURNAL in result.err
+
+
+def test_in_a_large_catalogue_an_events_new_item_waits_for_the_next_fold(tmp_path, monkeypatch):
+    shops.fit(model="cooccurrence", settings={"search.scan_limit": 10}).save(folder := tmp_path / "model")
+    writer, reader = serve(folder), serve(folder)
+    receipt = send(writer, "u1", "brand-new", "i7")
+    writer.change(lambda feed: feed.remove("i30", True))
+    writer.change(lambda feed: feed.put([{"item_id": "listed", "embedding": [1.0] * 12}]))
+    reader.refresh()
+    assert (receipt["events"], receipt["skipped"], receipt["new_items"]) == (2, 0, 0)
+    for server in (writer, reader):
+        model = server.current.responder.model
+        assert {"i30", "brand-new", "listed"} & set(model.items["item_id"][model.active]) == {"listed"}
+        assert history(server, "u1")[-1] == "i7" and "brand-new" not in history(server, "u1")
+    assert not writer.current.feed.needs_upkeep(stopping=False)
+    monkeypatch.setattr(feed, "WAIT_SECONDS", 0)
+    (later := serve(folder)).tend(60)
+    assert history(later, "u1")[-2:] == ["brand-new", "i7"]
+
+
+def test_a_fold_waits_for_a_burst_to_pass(folder, monkeypatch):
+    monkeypatch.setattr(feed, "UPKEEP_FACTS", 10)
+    monkeypatch.setattr(feed, "BURST_FACTS", 20)
+    monkeypatch.setattr(feed, "BURST_SECONDS", 1e6)
+    send(server := serve(folder), "u1", *(f"i{number}" for number in range(30)))
+    assert not server.current.feed.needs_upkeep(stopping=False) and server.current.feed.needs_upkeep(stopping=True)
+    monkeypatch.setattr(feed, "MOST_FACTS", 30)
+    assert server.current.feed.needs_upkeep(stopping=False)

@@ -11,7 +11,7 @@ from trierec.jit import exact_kernel
 from trierec.kernels.shortlists import distinct, top_unseen
 from trierec.scorers.catalogue import Catalogue
 from trierec.scorers.history import History
-from trierec.semantic_ids.similarity import MOST_PAIRS, Index, between, comparable
+from trierec.semantic_ids.similarity import Index, between, comparable
 
 SOURCES = 5
 """Beside other scorers, the neighbours of this many of a history's newest items are candidates."""
@@ -48,8 +48,8 @@ class Neighbours:
         return self
 
     def save(self) -> dict[str, np.ndarray]:
-        """Return the neighbours, having found those of the busiest items, so that a server need not."""
-        self.find(self._busiest[: MOST_PAIRS // len(self._busiest) if self._index.exact else None])
+        """Return the neighbours, having found all of them, so that a server need not."""
+        self.find(np.arange(len(self.table)))
         return {"table": self.table, "closest": self.closest}
 
     def grown(self, catalogue: Catalogue) -> Self:
@@ -91,8 +91,7 @@ class Neighbours:
         if catalogue.content is None:
             raise TrieRecError("Content similarity needs item text, vectors or semantic IDs. Give one of them.")
         self.counts, self.content, items = catalogue.counts, comparable(catalogue.content), len(catalogue.counts)
-        self._busiest = np.argsort(-catalogue.counts, kind="stable")
-        self._index = Index(self.content, self._busiest, items <= self._scan_limit)
+        self._index = Index(self.content, np.argsort(-catalogue.counts, kind="stable"), items <= self._scan_limit)
         self.table = np.zeros((items, min(self.settings.content_neighbours + 1, items)), np.int32)
         self.closest = np.full(items, np.nan, np.float32)
 

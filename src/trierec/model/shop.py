@@ -146,13 +146,16 @@ class Shop:
 
     def _take_items(self, changes: Sequence[Change], progress: Progress, strict: bool) -> None:
         listings = [listing for each in changes for listing in each.listings]
-        model, postponed = self.model, [each for each in changes if each.beside and self._postpones]
-        self.waiting.update(item for each in postponed for item in each.beside)
-        facts = ItemFacts.newest(each.items for each in changes if each.items and not (each.beside and postponed))
+        facts, model = ItemFacts.newest(each.items for each in changes if each.items), self.model
+        hints = {item: other for each in reversed(changes) for item, other in each.beside.items()}
+        if hints and self._postpones:
+            # What only an event has said of an item is weak, and so has a time below zero.
+            later = {id for id in hints if all(n == "item_id" or t < 0 for n, (t, _) in facts.cells[id].items())}
+            facts = replace(facts, cells={id: cells for id, cells in facts.cells.items() if id not in later})
+            self.waiting |= later
         if not (listings or facts):
             return
         stock = model.stock.with_facts(listings, facts, model.settings.data)
-        hints = {item: other for each in reversed(changes) for item, other in each.beside.items()}
         new = stock.items["item_id"].iloc[len(model.items) :].astype(TEXT).tolist()
         beside = model.stock.index.find([hints.get(id) for id in new])
         new_items = NewItems(model, stock, NONE_GIVEN, NONE_GIVEN, beside, progress, self.reading)

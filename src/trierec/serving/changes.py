@@ -127,7 +127,7 @@ class EventsResponse(BaseModel):
     events: int = Field(description="Those that were taken in.")
     duplicates: int = Field(description="Those that the record had already.")
     skipped: int = Field(description="Those with a placeholder ID, or that fail a rule, or whose item has no room yet.")
-    new_items: int = Field(description="The items that they added to the catalogue.")
+    new_items: int = Field(description="The items that they added to the catalogue at once.")
     durable: bool = Field(description="Whether they are on the disk. Impressions of lists follow in a second.")
     unknown_types: list[str] = Field(
         default=[], description="Present if some types have no role, and so no effect yet."

@@ -32,6 +32,9 @@ UPKEEP_FACTS = 25_000
 BURST_FACTS, BURST_SECONDS, MOST_FACTS = 1000, 2.0, 1_000_000
 """While so many facts come at once, with shorter pauses, the fold waits until the journal has the most."""
 
+WAIT_SECONDS = 60.0
+"""The items that wait for a fold are gathered for so long."""
+
 Receipt = dict[str, Any]
 """An `EventsResponse` as plain values."""
 
@@ -47,12 +50,13 @@ class Feed:
         self.shop, self.home, self.journal = shop, home, Journal(home.folder)
         self.durable, self.responder = shop.model.trial is not None, Responder(shop.model)
         self._config_checked: object = None
-        self._burst_until = 0.0
+        self._burst_until, self._items_due = 0.0, time.monotonic() + WAIT_SECONDS
 
     def needs_upkeep(self, stopping: bool) -> bool:
         """Tell whether the journal is long, or has items to read or add. A server that stops leaves it shorter."""
         most = UPKEEP_FACTS // 10 if stopping else MOST_FACTS if time.monotonic() < self._burst_until else UPKEEP_FACTS
-        return self.home.unsaved >= most or bool(self.shop.waiting or self.shop.model.unread - self.home.unread)
+        is_due = self.shop.waiting and time.monotonic() >= self._items_due
+        return self.home.unsaved >= most or bool(is_due or self.shop.model.unread - self.home.unread)
 
     def has_unread(self, ids: Iterable) -> bool:
         """Tell whether the description of any of some items is still to be read."""
@@ -137,6 +141,8 @@ class Feed:
         self.commit([self.shop.record.lacking(replace(change, attributes=theirs.live_attributes))])
 
     def _take(self, changes: Sequence[Change]) -> list[Observed]:
+        if not self.shop.waiting:
+            self._items_due = time.monotonic() + WAIT_SECONDS
         outcomes = self.shop.take(changes)
         if self.shop.model is not self.responder.model:
             self.responder = self.responder.following(self.shop.model)

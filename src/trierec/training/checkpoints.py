@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
 from trierec.errors import TrieRecError
@@ -79,11 +79,10 @@ class Checkpoints:
             for group, members in state.tensors.items()
             for name, each in members.items()
         }
-        content = save(tensors, {"state": json.dumps(vars(state) | {"tensors": {}})})
         try:
             with replacing(self._path(scorer)) as draft:
-                draft.write_bytes(content)
-        except OSError as error:
+                save_file(tensors, draft, {"state": json.dumps(vars(state) | {"tensors": {}})})
+        except (OSError, SafetensorError) as error:
             raise TrieRecError(f"Cannot write to {self.folder}: {error}. Free some space, then add --resume.") from None
 
     def clear(self) -> None:
