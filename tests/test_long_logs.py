@@ -143,6 +143,21 @@ def test_the_sorted_events_follow_the_record(model, tmp_path, monkeypatch):
     assert not list(folder.glob("bulk.*"))
 
 
+def test_an_update_tells_the_new_events_and_decides_on_them(model, tmp_path, monkeypatch):
+    model.save(tmp_path / "model")
+    monkeypatch.setattr(PART, 1000)
+    outcome = Recommender.load(tmp_path / "model").update(shops.planted(400, length=9).tail(9 * 399), fresh=False)
+    assert (outcome.new_events, outcome.cancelled_events) == (399, 0) and outcome.accepted
+    assert 20 < outcome.held_out_users < 60
+
+
+def test_a_long_logs_held_out_periods_are_capped(monkeypatch):
+    monkeypatch.setattr("trierec.data.dataset.MOST_HELD_OUT", 240)
+    log = read_first_log(shops.planted(600), None, resolve())
+    left, asked = (split_log(log, None, None, resolve(overrides=each), 0)[0] for each in ({}, {"data.split": "time"}))
+    assert (left.summary["training_events"], asked.summary["training_events"]) == (4800 - 2 * 240, 4800 - 2 * 480)
+
+
 def test_a_temporary_folder_that_fails_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(PART, 10)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))

@@ -177,7 +177,7 @@ class Rows:
         sieve.drop("time in the future", far)
         if (ahead := sieve.keep & (sieve.seconds > now)).any():
             distinct, places = np.unique(sieve.seconds[ahead], return_inverse=True)
-            sieve.seconds = disk.by_parts(np.copy, sieve.seconds)
+            sieve.seconds = disk.as_type(sieve.seconds, np.float64)
             sieve.seconds[ahead] = now - STEP * (len(distinct) - 1 - places)
 
     def _refuse_most_blank(self) -> None:

@@ -164,7 +164,7 @@ class Histories:
         present = (lengths > 0) | (np.arange(len(names)) < self._fixed)
         names, offsets = names[present].reset_index(drop=True), np.append(0, np.cumsum(lengths[present]))
         types, bought = (disk.take(self.meanings.table[each], rows["name"]) for each in ("type", "bought"))
-        items, times = (disk.by_parts(kind, rows[name]) for kind, name in ((np.int64, "item"), (np.copy, "time")))
+        items, times = disk.as_type(rows["item"], np.int64), disk.as_type(rows["time"], np.float64)
         events = Sequences(offsets, items, times, np.arange(len(names)), types if self.meanings.types.names else None)
         if self.tokens.width:
             parts = replace(events, context=rows["context"]).parts()

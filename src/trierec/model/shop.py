@@ -220,10 +220,13 @@ def _leniently(new_items: NewItems, listings: Sequence[Listing], facts: ItemFact
 
 def _companions(events: Sequences, old: int, items: int) -> np.ndarray:
     """Return, for each new item, the old item that most often comes right before or after it, or -1."""
-    first = np.flatnonzero(events.ages > 0)
-    left, right = events.items[first], events.items[first + 1]
-    mixed = (left >= old) != (right >= old)
-    pairs, counts = np.unique((np.maximum(left, right) * old + np.minimum(left, right))[mixed], return_counts=True)
+
+    def mixed_pairs(part: Sequences) -> np.ndarray:
+        first = np.flatnonzero(part.ages > 0)
+        left, right = part.items[first], part.items[first + 1]
+        return (np.maximum(left, right) * old + np.minimum(left, right))[(left >= old) != (right >= old)]
+
+    pairs, counts = np.unique(events.by_parts(mixed_pairs), return_counts=True)
     companions, order = np.full(items - old, -1), np.argsort(counts, kind="stable")
     companions[pairs[order] // old - old] = pairs[order] % old
     return companions

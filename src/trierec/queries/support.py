@@ -80,7 +80,7 @@ def histories_of(predictor: Predictor) -> Histories:
 
     steps = events.by_parts(lambda part: np.cumsum(~(part.tied & bool(settings.data.baskets)), dtype=np.int32))
     users, items, having = (
-        disk.by_parts(np.int32, each) for each in (events.rows, events.items, disk.order_by(events.items))
+        disk.as_type(each, np.int32) for each in (events.rows, events.items, disk.order_by(events.items))
     )
     first = np.append(0, np.cumsum(disk.counts(items, count)))
     customers = disk.counts(items, count, events.first_occurrences())

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trierec.config.data import DataSettings
+from trierec.data import disk
 from trierec.data.context import context_text
 from trierec.data.events import SCHEMA, Events
 from trierec.data.frames import TEXT
@@ -26,6 +27,9 @@ GRAINS = (86_400 * 10**6, 60 * 10**6, 10**6, 1_000, 1)
 
 SKEW = 60.0
 """The seconds by which two clocks may differ about one event."""
+
+LOOK_BACK = 2 * 86_400
+"""Of a long record, an export is compared only with the events from so many seconds before its first."""
 
 REAL_TIMES = 1e8
 """Smaller times, which would lie before 1973, only number the events."""
@@ -54,11 +58,14 @@ def overlap(record: Record, export: Events, settings: DataSettings, check: bool)
     Raises:
         TrieRecError: With `check`, many of the others are known events with other times or IDs.
     """
-    known = record.known()
+    known, in_order = record.known(), settings.time_format == "order"
+    if not (disk.fits(len(known.events)) or in_order):
+        since = disk.by_parts(stated_times, export).min(initial=np.inf) - LOOK_BACK
+        known = known.where(disk.by_parts(stated_times, known.events) >= since)
     given = _described(export, record.persons(Coded.of(export["user_id"])), Coded.of(export["item_id"]), 0)
     held = _described(known.events, known.users, known.items, known.sources)
     pairs = _Pairs(given, held, np.full(len(given), -1), np.zeros(len(held), dtype=bool))
-    live, in_order = known.sources == LIVE, settings.time_format == "order"
+    live = known.sources == LIVE
     pairs.match_equal(held)
     if in_order:
         if (~pairs.taken & ~live).any() and not settings.keep_last and settings.k_core == 1:

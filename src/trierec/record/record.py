@@ -40,6 +40,11 @@ class Known:
     items: Coded
     sources: np.ndarray
 
+    def where(self, kept: np.ndarray) -> "Known":
+        """Return the marked events."""
+        users, items = (Coded(disk.where(each.codes, kept), each.names) for each in (self.users, self.items))
+        return Known(disk.filtered(self.events, kept), users, items, disk.where(self.sources, kept))
+
 
 @dataclass(frozen=True)
 class Record:
@@ -80,13 +85,10 @@ class Record:
         parts = dict(reversed(parts.items())) | {LIVE: _without(live, replaced)}
         events, source = (
             pa.concat_tables(parts.values()),
-            np.repeat(np.int16(list(parts)), list(map(len, parts.values()))),
+            np.repeat(np.array(list(parts), np.int16), list(map(len, parts.values()))),
         )
         users, items = self.persons(Coded.of(events["user_id"])), Coded.of(events["item_id"])
-        if (kept := ~are_repeats(events, users.codes, items.codes, source)).all():
-            return Known(events, users, items, source)
-        users, items = (Coded(disk.where(each.codes, kept), each.names) for each in (users, items))
-        return Known(disk.filtered(events, kept), users, items, source[kept])
+        return Known(events, users, items, source).where(~are_repeats(events, users.codes, items.codes, source))
 
     @property
     def live_attributes(self) -> Attributes:

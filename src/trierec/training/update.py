@@ -12,6 +12,7 @@ from trierec.config.settings import Settings
 from trierec.data.dataset import summarise
 from trierec.data.io.tables import Source
 from trierec.data.merging import unknown_events
+from trierec.data.sequences import Sequences
 from trierec.data.splits import Queries, Split
 from trierec.errors import TrieRecError
 from trierec.evaluation.intervals import paired_interval
@@ -133,7 +134,12 @@ def _cancelled(before: Model, after: Model) -> int:
     """Return by how many events the histories fall short of what they had, pair by pair of user and item."""
     old, new = before.histories.events, after.histories.events
     rows = after.histories.rows_of(before.histories.ids)
-    return int(unknown_events((rows[old.rows], old.items), (new.rows, new.items)).sum())
+
+    def lacking(part: Sequences) -> int:
+        now = new.take((own := rows[part.users])[own >= 0])
+        return int(unknown_events((own[part.rows], part.items), (now.users[now.rows], now.items)).sum())
+
+    return sum(map(lacking, old.parts()))
 
 
 def _trained_on(
@@ -191,7 +197,8 @@ def _hold_out(model: Model, unlearned: np.ndarray, unread: np.ndarray, random: n
         unlearned: Each user's first position that was never learned from.
         unread: The first that came after the last training.
     """
-    events, baskets = model.histories.events, bool(model.settings.data.baskets)
+    log, baskets = model.histories.events, bool(model.settings.data.baskets)
+    events, unlearned, unread = log.sample, unlearned[: len(log.sample)], unread[: len(log.sample)]
 
     def last(marked: np.ndarray) -> np.ndarray:
         found = np.full(len(events), -1)
@@ -205,9 +212,9 @@ def _hold_out(model: Model, unlearned: np.ndarray, unread: np.ndarray, random: n
     newer, older = (random.permutation(np.flatnonzero(fair & each)) for each in (is_new, ~is_new))
     newer = newer[: min((len(newer) + 1) // 2, MOST_HELD_OUT)]
     held = np.append(newer, older[: min(len(older) // 2, max(ENOUGH_HELD_OUT - len(newer), 0))])
-    cuts = np.stack([events.lengths, events.lengths], axis=1)
+    cuts = np.stack([log.lengths, log.lengths], axis=1)
     cuts[held, 0], cuts[held[1::2], 1] = starts[held], starts[held[1::2]]
-    return Split(events, cuts, baskets, model.types)
+    return Split(log, cuts, baskets, model.types)
 
 
 def _ndcg(model: Model, split: Split, queries: Queries) -> np.ndarray:

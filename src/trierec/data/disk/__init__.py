@@ -3,6 +3,7 @@ temporary file that is mapped. DuckDB does the jobs that need all rows at once. 
 """
 
 from trierec.data.disk.arrays import (
+    as_type,
     by_parts,
     content_of,
     counts,
@@ -26,6 +27,7 @@ from trierec.data.disk.tables import as_frame, cells_at, cells_where, filtered, 
 __all__ = [
     "are_shared",
     "as_frame",
+    "as_type",
     "by_parts",
     "cells_at",
     "cells_where",

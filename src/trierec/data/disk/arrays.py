@@ -114,6 +114,11 @@ def by_parts(function: Callable[..., np.ndarray], *columns: Any) -> np.ndarray:
     return joined(function(*(each[span] for each in columns)) for span in spans(len(columns[0])))
 
 
+def as_type(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Return a contiguous copy of some type."""
+    return by_parts(lambda some: some.astype(dtype), array)
+
+
 def take(array: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Return `array[places]`."""
     return by_parts(lambda some: array.take(some, 0), places)

@@ -50,6 +50,8 @@ class CompiledGenerator:
     generates = True
     live = scans = reads_content = needs_content = False
     feature_names = ("score", *NEARNESS)
+    trie: TrieArrays
+    _last_mask: tuple[np.ndarray, np.ndarray]
 
     def __init__(self, settings: Settings, catalogue: Catalogue, arrays: Arrays) -> None:
         tables, arrays = (
