@@ -20,16 +20,17 @@ from trierec.data.ids import MISSING, PLACEHOLDER, clean_ids, read_id
 from trierec.data.io.tables import Source
 from trierec.data.layout import Proposal
 from trierec.data.log_table import LogTable, Purpose
+from trierec.data.log_times import read_times
 from trierec.data.platforms import is_among, present
 from trierec.data.ratings import OTHER_RATING, POOR_RATING
 from trierec.data.repeats import are_dates, equal_rows, pasted_twice
 from trierec.data.returns import RETURN, RETURNED, cancelled_sales
 from trierec.data.sieve import STEP, Labels, Sieve
-from trierec.data.times import DAY, to_seconds
+from trierec.data.times import DAY
 from trierec.errors import TrieRecError
 
 CANCELLED = "cancelled order"
-_FEW, _SAMPLED = 10, 50_000
+_FEW = 10
 
 
 class Rows:
@@ -130,33 +131,14 @@ class Rows:
         return disk.take(meets(disk.cells_at(column.ids, np.r_[: len(column.ids), -1, -1])), column.codes)
 
     def _seconds(self) -> np.ndarray:
-        mapping, table, keep = self.mapping, self.table, self.sieve.keep
+        mapping = self.mapping
         if mapping.time_column is None:
-            return np.arange(len(table), dtype=np.float64)
-        column, clock, later = table[mapping.time_column], None, None
-        if mapping.clock_column and np.isnan(later := table.numbers(mapping.clock_column)).all():
-            clock, later = table[mapping.clock_column], None
-
-        def cells(rows: slice) -> pd.Series:
-            own = column[rows] if keep[rows].all() else column[rows][keep[rows]]
-            if clock is None:
-                return own
-            hours = tidy(clock[rows][keep[rows]]).astype(TEXT).fillna("00:00")
-            return (tidy(own).astype(TEXT) + " " + hours).rename(column.name)
-
-        # One unit and one order of day and month hold for all rows, so each part is read beside some of all others.
-        spans, found, seconds = disk.spans(len(table)), list[str](), disk.empty((len(table),), np.float64)
-        step = len(table) // _SAMPLED + 1
-        others = [cells(slice(span.start, span.stop, step)) for span in spans if len(spans) > 1]
-        for span in spans:
-            read = to_seconds(pd.concat([cells(span), *others]), mapping.time_format, found, mapping.time_zone)
-            seconds[span] = np.nan
-            seconds[span][keep[span]] = read[: keep[span].sum()]
-            seconds[span] += 0 if later is None else np.nan_to_num(later[span]) / 1000
-        if found and found[0] != mapping.time_format:
-            self.chosen["data.time_format"] = found[0]
-            if mapping.time_format or found[0] in ("excel", "year-first"):
-                self.notes.append(f"The content of {column.name!r} is read as with data.time_format={found[0]}.")
+            return np.arange(len(self.table), dtype=np.float64)
+        seconds, form = read_times(self.table, mapping, self.sieve.keep)
+        if form and form != mapping.time_format:
+            self.chosen["data.time_format"] = form
+            if mapping.time_format or form in ("excel", "year-first"):
+                self.notes.append(f"The content of {mapping.time_column!r} is read as with data.time_format={form}.")
         return seconds
 
     def drop_untimed(self, now: float) -> None:
