@@ -13,7 +13,6 @@ Private memory is what the system cannot take back. Resident memory also counts 
 """
 
 import argparse
-import http.client
 import json
 import os
 import re
@@ -22,7 +21,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -30,14 +28,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from accuracy import record
-from serving import serving
+from serving import figures, serving, wrk
 
 from trierec import Recommender
 
 RESULTS = Path(__file__).parent / "results" / "scale.json"
 SHELF, SHELVES_PER_AISLE, WIDTH, EVENTS_PER_USER = 50, 100, 64, 20
 MOVES = {"shelf": 0.45, "partner": 0.25, "aisle": 0.2, "anywhere": 0.1}
-TRIEREC, REQUESTS = [sys.executable, "-m", "trierec"], 500
+TRIEREC, REQUESTS = [sys.executable, "-m", "trierec"], 10_000
 
 
 def write_shop(folder, items, events):
@@ -95,9 +93,9 @@ def train(folder, arguments):
     inputs = ["--items", folder / "items.parquet", "--embeddings", folder / "vectors.parquet"]
     result = watched("train", folder / "interactions.parquet", *inputs, "--out", folder / "model", *settings)
     replayed = Recommender.load(folder / "model").replayed
-    figures = replayed.set_index("model")[["recall@10", "ndcg@10"]].round(4).to_dict("index")
+    replay = replayed.set_index("model")[["recall@10", "ndcg@10"]].round(4).to_dict("index")
     size = sum(each.stat().st_size for each in (folder / "model").iterdir()) >> 20
-    return result | {"settings": settings, "megabytes of the folder": size, "replay": figures}
+    return result | {"settings": settings, "megabytes of the folder": size, "replay": replay}
 
 
 def read(folder, arguments):
@@ -112,45 +110,36 @@ def read(folder, arguments):
     return result
 
 
-@contextmanager
-def asking(url):
-    """Yield what times a request, in milliseconds."""
-
-    def ask(route, body):
-        started = time.perf_counter()
-        connection.request("POST", route, json.dumps(body), {"Content-Type": "application/json"})
-        reply = connection.getresponse()
-        assert reply.read() and reply.status == 200, reply.status
-        return 1000 * (time.perf_counter() - started)
-
-    connection = http.client.HTTPConnection(url.removeprefix("http://"))
-    yield ask
-    connection.close()
-
-
 def serve(folder, arguments):
-    random, result, times = np.random.default_rng(0), {}, {}
-    users = random.integers(arguments.events // EVENTS_PER_USER, size=(3, REQUESTS)).tolist()
-    items = random.integers(arguments.items, size=REQUESTS).tolist()
-    (first := folder / "request").write_text('/recommend {"user_id": 0}')
-    with tempfile.TemporaryDirectory(dir=folder) as copy:
-        Recommender.backup(folder / "model", model := Path(copy, "model"))
-        with serving([*TRIEREC, "serve", model, "--port", "0"], first) as (server, url, seconds):
-            result["seconds to the first answer"], result["megabytes then"] = seconds, megabytes(server.pid)
-            started = time.perf_counter()
-            # The server builds these indexes in the background, which would disturb the timings.
+    """Time one client's requests, and then the library's call for the same users."""
+    random, result, files = np.random.default_rng(0), {}, {}
+    users = random.integers(arguments.events // EVENTS_PER_USER, size=REQUESTS).tolist()
+    known, new = random.integers(arguments.items, size=REQUESTS).tolist(), range(arguments.items, 2**31)
+    phases = {"request": [("/recommend", {"user_id": user}) for user in users]}
+    for name, items in (("event", known), ("event with a new item", new)):
+        pairs = zip(users, items, strict=False)
+        phases[name] = [("/events", {"events": [{"user_id": user, "item_id": item}]}) for user, item in pairs]
+    with tempfile.TemporaryDirectory(dir=folder) as work:
+        for name, requests in phases.items():
+            files[name] = Path(work, name)
+            files[name].write_text("".join(f"{route} {json.dumps(body)}\n" for route, body in requests))
+        Recommender.backup(folder / "model", model := Path(work, "model"))
+        with serving([*TRIEREC, "serve", model, "--port", "0"], files["request"]) as (server, url, seconds):
+            result["seconds to the first answer"], started = seconds, time.perf_counter()
+            # The server builds the indexes for reasons and for baskets in the background.
             while busy(server.pid):
                 pass
             result["seconds of indexing"] = round(time.perf_counter() - started)
-            with asking(url) as ask:
-                times["request"] = [ask("/recommend", {"user_id": user}) for user in users[0]]
-                events = [{"user_id": user, "item_id": item} for user, item in zip(users[1], items, strict=True)]
-                times["event"] = [ask("/events", {"events": [each]}) for each in events]
-                result["megabytes afterwards"] = megabytes(server.pid)
-                events = [{"user_id": user, "item_id": arguments.items + n} for n, user in enumerate(users[2][:50])]
-                times["event with a new item"] = [ask("/events", {"events": [each]}) for each in events]
+            os.sync()
+            result |= {name: figures(wrk(url, file, 1, 3)) for name, file in files.items()}
+            result["megabytes"] = megabytes(server.pid)
             server.kill()
-    return result | {"median ms": {name: round(statistics.median(each), 2) for name, each in times.items()}}
+    model, times = Recommender.load(folder / "model"), []
+    for user in users[:1000]:
+        started = time.perf_counter()
+        model.recommend([user])
+        times.append(1000 * (time.perf_counter() - started))
+    return result | {"median ms of recommend in Python": round(statistics.median(times), 2)}
 
 
 def busy(pid):

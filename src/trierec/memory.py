@@ -15,6 +15,9 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Have glibc give the memory that is free now back to the system, as after loading a model."""
+    """Have glibc and Arrow give the memory that is free now back to the system, as after loading a model."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -110,15 +110,15 @@ def bringing(model: Model, events: Events, cells: Mapping[str, Mapping[str, Any]
     added = len(model.items) - max(model.lineage.items, model.lineage.updated_items)
     if len(unknown) > (room := max(model.settings.live.new_items - added, 0)):
         logger.warning("Further new items wait for the next update: see live.new_items.")
-    now, found, trained = time.time(), stock.index.find(items), np.append(model.ensemble.counts, 0) > 0
+    now, found, trained = time.time(), stock.index.find(items), model.ensemble.counts
     last, beside, wanted = dict[str, tuple[float, int]](), dict[str, str](), set(unknown[:room])
     for user, item, number, when in zip(
         map(histories.person, users), items, found.tolist(), events["timestamp"].to_pylist(), strict=True
     ):
-        if trained[number] and when >= last.get(user, (-np.inf,))[0]:
+        if number >= 0 and trained[number] and when >= last.get(user, (-np.inf,))[0]:
             last[user] = when, number
         elif item in wanted and item not in beside:
-            past = (past := histories.of(user))[trained[past["item"]]][["time", "item"]][-1:].tolist()
+            past = (past := histories.of(user))[trained[past["item"]] > 0][["time", "item"]][-1:].tolist()
             latest = max([last[user], *past] if user in last else past, key=lambda each: each[0], default=None)
             beside[item] = "" if latest is None else str(stock.items["item_id"].iloc[latest[1]])
     said = {

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from trierec.errors import TrieRecError
+from trierec.memory import return_freed_memory
 from trierec.model import Model
 from trierec.queries.audience import Audience
 from trierec.queries.columns import VisibleColumns
@@ -104,6 +105,7 @@ class Responder:
             self.respond(
                 [Recommend(history=history, explain=True), BoughtTogether(items=history), Similar(items=history)]
             )
+        return_freed_memory()
 
     def _shelves(self, request: ListRequest, faded: Mapping[int, float] | None = None) -> list[Shelf]:
         predictor, page = self.predictor, read_page(self.predictor, request)
