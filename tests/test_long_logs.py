@@ -148,7 +148,7 @@ def test_an_update_tells_the_new_events_and_decides_on_them(model, tmp_path, mon
     monkeypatch.setattr(PART, 1000)
     outcome = Recommender.load(tmp_path / "model").update(shops.planted(400, length=9).tail(9 * 399), fresh=False)
     assert (outcome.new_events, outcome.cancelled_events) == (399, 0) and outcome.accepted
-    assert 20 < outcome.held_out_users < 60
+    assert 40 < outcome.held_out_users < 80
 
 
 def test_a_long_logs_held_out_periods_are_capped(monkeypatch):

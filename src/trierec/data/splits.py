@@ -75,7 +75,7 @@ class Split:
 
     @property
     def sample(self) -> "Split":
-        """The part of the users by whom the log is judged, and who are asked in validation and test."""
+        """The part of the users by whom the log is judged."""
         sample = self.sequences.sample
         return self if sample is self.sequences else replace(self, sequences=sample, cuts=self.cuts[: len(sample)])
 
@@ -87,12 +87,12 @@ class Split:
     @cached_property
     def validation(self) -> Queries:
         """The queries on which choices are made."""
-        return self.sample._first_queries(self.sample.cuts[:, 0], self.sample.cuts[:, 1])
+        return self._asked._first_queries(self._asked.cuts[:, 0], self._asked.cuts[:, 1])
 
     @cached_property
     def test(self) -> Queries:
         """The queries on which figures are reported."""
-        return self.sample._first_queries(self.sample.cuts[:, 1], self.sample.sequences.lengths)
+        return self._asked._first_queries(self._asked.cuts[:, 1], self._asked.sequences.lengths)
 
     def fingerprint(self, item_keys: np.ndarray, user_keys: np.ndarray) -> str:
         """Return a hash of who had what and where the cuts are. It does not depend on how items are numbered."""
@@ -101,6 +101,14 @@ class Split:
         for array in chain([np.sort(item_keys)], items, [user_keys, self.sequences.offsets, self.cuts]):
             digest.update(np.ascontiguousarray(array).tobytes())
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def _asked(self) -> "Split":
+        """A sample of the users who have held-out events."""
+        if self.sample is self:
+            return replace(self)
+        rows = np.flatnonzero(self.cuts[:, 0] < self.sequences.lengths)
+        return replace(self, sequences=self.sequences.take(rows), cuts=self.cuts[rows]).sample
 
     def _first_queries(self, starts: np.ndarray, ends: np.ndarray) -> Queries:
         """Ask about each user's first target between two positions: given a past. Without real times, only users

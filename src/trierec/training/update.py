@@ -197,24 +197,25 @@ def _hold_out(model: Model, unlearned: np.ndarray, unread: np.ndarray, random: n
         unlearned: Each user's first position that was never learned from.
         unread: The first that came after the last training.
     """
-    log, baskets = model.histories.events, bool(model.settings.data.baskets)
-    events, unlearned, unread = log.sample, unlearned[: len(log.sample)], unread[: len(log.sample)]
+    events, baskets = model.histories.events, bool(model.settings.data.baskets)
 
-    def last(marked: np.ndarray) -> np.ndarray:
-        found = np.full(len(events), -1)
-        np.maximum.at(found, events.rows[marked], events.positions[marked])
+    def last(part: Sequences, marked: np.ndarray) -> np.ndarray:
+        found = np.full(len(part), -1)
+        np.maximum.at(found, part.rows[marked], part.positions[marked])
         return found
 
-    starts = last(model.types.are_targets(events))
-    if baskets:
-        starts = last(~events.tied & (events.positions <= starts[events.rows]))
+    def last_start(part: Sequences) -> np.ndarray:
+        starts = last(part, model.types.are_targets(part))
+        return last(part, ~part.tied & (part.positions <= starts[part.rows])) if baskets else starts
+
+    starts = events.by_parts(last_start)
     fair, is_new = (starts > 0) & (starts >= unlearned), unread < events.lengths
     newer, older = (random.permutation(np.flatnonzero(fair & each)) for each in (is_new, ~is_new))
     newer = newer[: min((len(newer) + 1) // 2, MOST_HELD_OUT)]
     held = np.append(newer, older[: min(len(older) // 2, max(ENOUGH_HELD_OUT - len(newer), 0))])
-    cuts = np.stack([log.lengths, log.lengths], axis=1)
+    cuts = np.stack([events.lengths, events.lengths], axis=1)
     cuts[held, 0], cuts[held[1::2], 1] = starts[held], starts[held[1::2]]
-    return Split(log, cuts, baskets, model.types)
+    return Split(events, cuts, baskets, model.types)
 
 
 def _ndcg(model: Model, split: Split, queries: Queries) -> np.ndarray:
