@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 INSTALLING := .venv/.installing
 LOWEST ?= .venv/lowest
 # What depends most on the libraries' versions. `make lowest TESTS=tests` runs everything.
-TESTS ?= tests/adapters tests/test_pandas.py $(addprefix tests/data/test_,$(addsuffix .py,catalogues exports ids logs times)) \
+TESTS ?= tests/adapters tests/test_pandas.py tests/test_long_logs.py $(addprefix tests/data/test_,$(addsuffix .py,catalogues exports ids logs times)) \
 	tests/storage/test_formats.py::test_it_gives_the_recommendations_that_it_gave tests/cli/test_items.py \
 	tests/serving/test_serve_command.py::test_the_command_serves_on_loopback_with_the_key_of_the_environment
 
