@@ -37,7 +37,7 @@ _noting = threading.Lock()
 
 
 class Fetched(pa.BufferReader):
-    """A file of a shared folder, in memory, so that no host keeps customers' data on a disk of its own."""
+    """A file of a shared folder, in memory, so that no host keeps a named file of customers' data."""
 
     name: str
     data: bytes
