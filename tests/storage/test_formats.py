@@ -1,5 +1,6 @@
 """Every format that was ever released opens whole. The folders in `formats` are never made again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import shops
 from trierec import Recommender
 from trierec.data.frames import TEXT
 
-LAST_RELEASED = 2
+LAST_RELEASED = 3
 FORMATS = Path(__file__).parent / "formats"
 MODELS = sorted(path.parent for path in FORMATS.glob("*/*/config.json"))
 ASKED = {"users": ["u1", "u2", "stranger"], "histories": {"visitor": ["i3", "i40", "i5"]}, "titles": True}
@@ -83,3 +84,35 @@ def test_a_served_folder_forgets_in_its_old_journal_and_versions(served, command
         assert shops.mentions(served, user) and command("forget", served, user).code == 0
         assert not shops.mentions(served, user)
     assert facts(Recommender.load(served)) == (["i3", "live"], 70, {"live"})
+
+
+@pytest.fixture
+def served_3(tmp_path):
+    """Trained on 140 users with context, attributes and queries, then afresh on 150, without `i9` and the user `u7`.
+
+    The journal has what that of format 2 has, though `visitor` got their events by a merge. In the experiment `spring`,
+    `u1` was shown one list, and clicked on it.
+    """
+    return shutil.copytree(FORMATS / "3-served", tmp_path / "model")
+
+
+def test_a_served_folder_of_format_3_keeps_its_facts_in_every_version(served_3):
+    expected = (["i3", "live"], 70, {"live"})
+    assert facts(Recommender.load(served_3)) == expected
+    Recommender.load(served_3).save(served_3)
+    for number in (1, 2):
+        model = Recommender.restore(served_3, number)
+        assert facts(model) == expected and shops.history(model, "u145")
+        assert model.search("birthday")["item_id"][0] == "i5"
+        assert len(model.recommend(["u1"], context={"device": "phone", "country": "FR"})) == 10
+
+
+def test_a_served_folder_of_format_3_keeps_its_erasures(served_3):
+    model = Recommender.load(served_3)
+    model.update(shops.planted(users=9))
+    assert not shops.history(model, "u7") and len(shops.history(model, "u8")) > 8
+
+
+def test_a_served_folder_of_format_3_keeps_what_was_shown(served_3, command):
+    (shelf,) = json.loads(command("results", served_3, "--json").out)["shelves"]
+    assert [shelf[name] for name in ("shelf", "experiment", "lists", "clicks")] == ["home", "spring", 1, 1]
