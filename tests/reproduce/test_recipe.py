@@ -21,7 +21,7 @@ from trierec.reproduce.benchmarks import Benchmark
 from trierec.reproduce.runs import Run
 
 LOSSES = Path(__file__).with_name("seeded_losses.json")
-STORED = Path(__file__).parents[2] / "benchmarks" / "results" / "paper"
+STORED = Path(__file__).parents[2] / "benchmarks" / "results"
 SMALL = {"model.width": 16, "model.heads": 2, "model.head_width": 8, "model.feed_forward": 32, "dense.width": 16}
 SMALL |= {"tokenizer.epochs": 2, "tokenizer.hidden": [32], "training.precision": "float32", "training.epochs": 2}
 # A rival encoding is the same on every backbone.
@@ -60,13 +60,14 @@ def test_a_recipe_gives_the_losses_that_it_always_has(preset, name, monkeypatch)
     assert found["ndcg"] == pytest.approx(noted[key]["ndcg"], abs=0.01)
 
 
-def test_the_published_runs_are_those_of_todays_recipes():
-    for record in records.load(STORED):
+@pytest.mark.parametrize(("folder", "fewest"), [("paper", 100), ("paper-size", 1)])
+def test_the_published_runs_are_those_of_todays_recipes(folder, fewest):
+    for record in records.load(STORED / folder):
         benchmark = Benchmark(record.dataset, None, record.data, record.source or "text")
         name, setup = record.model.replace(paper.GIVEN_IDS, "tiger"), record.setup
         run = Run(benchmark, setup.preset, name, record.seed, paper.PROTOCOL | setup.changes, record.rates)
         assert (run.key, recipe.name_of(setup.preset)) == (record.key, setup.code)
-    assert len(records.load(STORED)) > 100
+    assert len(records.load(STORED / folder)) >= fewest
 
 
 def identity(changes=None):
