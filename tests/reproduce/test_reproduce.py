@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -172,15 +173,16 @@ def test_a_failed_run_leaves_the_others_and_is_the_only_one_repeated(data, tmp_p
     assert [run.model for run in trained] == ["popularity", "repeat"]
 
 
-def test_the_grid_is_chosen_on_validation(data, tmp_path, trained, monkeypatch):
-    monkeypatch.setattr(schedule.paper, "GRID", {"learning_rate": (1e-6, 0.03, 1e-5), "weight_decay": (0.1,)})
+@pytest.mark.parametrize(("rates", "best"), [((1e-6, 0.03, 1e-5), 0.03), ((1e-6, 1e-5), None)])
+def test_the_grid_and_the_presets_rates_compete_on_validation(rates, best, data, tmp_path, trained, monkeypatch):
+    monkeypatch.setattr(schedule.paper, "GRID", {"learning_rate": rates, "weight_decay": (0.1,)})
     settings = {key: value for key, value in QUICK.items() if key != "dense.learning_rate"} | {"training.epochs": 5}
     reproduce(tmp_path / "out", [data], ["sasrec"], settings=settings, grid=True)
     table = pd.read_csv(tmp_path / "out" / "runs.csv")
     trials, result = table[table["role"] == "trial"], table[table["role"] == "result"]
-    assert len(trials) == len(trained) == 3
+    assert len(trials) == len(trained) == len(rates) + 1
     assert result["key"].item() == trials.loc[trials["validation_ndcg@10"].idxmax(), "key"]
-    assert '"dense.learning_rate": 0.03' in result["settings"].item()
+    assert json.loads(result["settings"].item()).get("dense.learning_rate") == best
 
 
 def test_given_ids_stand_for_every_tokenizer(data, tmp_path, trained):

@@ -56,7 +56,7 @@ def reproduce(
         seeds: Each row runs once with each.
         preset: The size and the budget.
         settings: Changes to the preset or the protocol, for every row.
-        grid: Choose each row's rate and weight decay from the paper's, on validation with the first seed.
+        grid: Try the paper's rates and weight decays beside the preset's, on validation with the first seed.
         validation: Measure on the validation events alone. Records and tables then go to the subfolder `validation`.
         data_dir: Where named data sets are looked for before they are downloaded.
 
@@ -145,13 +145,13 @@ class _Runner:
         return record
 
     def search(self, run: Run) -> dict[str, float]:
-        """Return the grid's best rates on validation. One that the user has set is not searched."""
+        """Return the best rates on validation, of the preset and the grid. One that the user has set stays."""
         section = "training" if run.settings.ensemble.tries else "dense"
         axes = {f"{section}.{name}": values for name, values in paper.GRID.items()}
         axes = {key: values for key, values in axes.items() if key not in run.changes}
         scores = []
-        for values in itertools.product(*axes.values()):
-            trial = self.obtain(replace(run, rates=dict(zip(axes, values, strict=True))), "trial")
+        for rates in [{}, *(dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))]:
+            trial = self.obtain(replace(run, rates=rates), "trial")
             if trial.measured.validation is None:
                 return trial.rates
             scores.append((trial.measured.validation, trial.rates))
