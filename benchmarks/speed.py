@@ -111,15 +111,15 @@ class Bench:
     def __init__(self, args):
         self.device, self.users = pick_device(args.device), args.users
         self.precisions = ["float32", "bfloat16"] if uses_bfloat16("auto", self.device) else ["float32"]
-        self.settings = resolve("paper", None, {"training.batch_targets": args.batch_targets, "data.keep_last": None})
+        training = {"optimizer": "adamw", "learning_rate": 1e-3, "batch_targets": args.batch_targets}
+        self.settings = resolve("paper", None, {"training": training, "data.keep_last": None})
         ids = args.folder / "letter_semantic_ids.parquet"
         log = read_first_log(args.folder / "interactions.parquet", None, self.settings)
         dataset, content = split_log(log, None, ids, self.settings, 0)
         self.split, self.codes = dataset.split, separate(content.codes[:, :3], hashes(dataset.items["item_id"]))
 
     def generator(self, form, method="tiger+trierec", history=20):
-        changes = {"model.history_attention": form, "model.history": history, "model.user_tokens": 0}
-        settings = resolve("paper", method, changes)
+        settings = resolve("paper", method, {"model.history_attention": form, "model.history": history})
         facts = Catalogue(np.bincount(self.split.training.items, minlength=len(self.codes)))
         return Generator(settings.model, facts, self.codes).to(self.device)
 
@@ -235,7 +235,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--batch-targets", type=int, default=resolve("paper").training.batch_targets)
+    parser.add_argument("--batch-targets", type=int, default=256)
     parser.add_argument("--users", type=int, default=1024, help="decoded in a turn; T5 gets an eighth as many")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default=RESULTS, help="a JSON file, whose other parts are kept")

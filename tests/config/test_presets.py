@@ -44,7 +44,7 @@ def test_a_method_overrides_the_preset_and_the_user_overrides_both():
     assert (settings.model.heads, settings.tokenizer.method) == (3, "kmeans")
 
 
-def test_the_paper_preset_is_the_papers_configuration():
+def test_the_paper_preset_has_the_papers_data_tokenizer_and_network():
     expected = {
         "text.encoder": "sentence-transformers/sentence-t5-base",
         "tokenizer": {"method": "rqvae", "levels": 3, "codes": 256, "code_width": 32, "commitment": 0.25},
@@ -55,13 +55,12 @@ def test_the_paper_preset_is_the_papers_configuration():
         "model.dropout": 0.1,
         "model.inner_dropout": 0.1,
         "model.history": 20,
-        "training.optimizer": "adamw",
         "search.beam": 10,
         "data": {"k_core": 5, "keep_last": 20},
         "model.tre_per_head": False,
         "model.tre_gain": 1.0,
         "model.level_softmax": False,
-        "model.user_tokens": 2000,
+        "model.user_tokens": 0,
         "tokenizer.fewest_collisions": True,
         "data.exclude_seen": False,
     }

@@ -60,7 +60,7 @@ def test_a_recipe_gives_the_losses_that_it_always_has(preset, name, monkeypatch)
     assert found["ndcg"] == pytest.approx(noted[key]["ndcg"], abs=0.01)
 
 
-@pytest.mark.parametrize(("folder", "fewest"), [("paper", 100), ("paper-size", 1)])
+@pytest.mark.parametrize(("folder", "fewest"), [("paper", 100), ("paper-size", 2)])
 def test_the_published_runs_are_those_of_todays_recipes(folder, fewest):
     for record in records.load(STORED / folder):
         benchmark = Benchmark(record.dataset, None, record.data, record.source or "text")
